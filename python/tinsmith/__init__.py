@@ -1,0 +1,1 @@
+"""Compiles a trained model into exact, fast, plain C for one processor."""

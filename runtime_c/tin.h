@@ -1,0 +1,74 @@
+/* Types and helpers that every generated model shares. */
+#ifndef TIN_H
+#define TIN_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#if defined(__BYTE_ORDER__) && __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "Tinsmith packs constants for little-endian processors"
+#endif
+
+typedef enum tin_status {
+    TIN_OK = 0,
+    TIN_BAD_ARGUMENT = 1,    /* a null pointer, or no such input or output */
+    TIN_BAD_ARENA = 2,       /* too small or misaligned */
+    TIN_CANCELLED = 3,       /* the hook returned non-zero */
+    TIN_BAD_SHAPE = 4,       /* a shape passes its maximum or does not fit another */
+    TIN_BAD_INDEX = 5,       /* an index that came from data is out of range */
+    TIN_OVERFLOW = 6,        /* a list or a length passed its capacity */
+    TIN_ITERATION_LIMIT = 7, /* a loop reached --max-iterations */
+    TIN_BAD_VALUE = 8,       /* such as an integer division by zero */
+    TIN_NO_THREADS = 9       /* the worker threads could not be started */
+} tin_status;
+
+/* Called after each kernel call with the step's number. Non-zero cancels the call. */
+typedef int (*tin_hook)(void *context, int step);
+
+typedef struct tin_complex {
+    float real, imag;
+} tin_complex;
+
+/* Text in flash, not terminated. The padding keeps its size the same on every processor. */
+typedef struct tin_string {
+    const char *data;
+    size_t length;
+#if UINTPTR_MAX <= 0xffffffffu
+    uint32_t padding[2];
+#endif
+} tin_string;
+
+#if defined(__GNUC__)
+#define TIN_ALIGNED(bytes) __attribute__((aligned(bytes)))
+#define TIN_INLINE static inline __attribute__((always_inline, unused))
+#define TIN_NOINLINE __attribute__((noinline))
+#define TIN_UNUSED __attribute__((unused))
+#else
+#define TIN_ALIGNED(bytes) _Alignas(bytes)
+#define TIN_INLINE static inline
+#define TIN_NOINLINE
+#define TIN_UNUSED
+#endif
+
+TIN_INLINE int32_t tin_min(int32_t a, int32_t b) { return a < b ? a : b; }
+TIN_INLINE int32_t tin_max(int32_t a, int32_t b) { return a > b ? a : b; }
+
+TIN_INLINE int32_t tin_clamp(int32_t x, int32_t low, int32_t high)
+{
+    return tin_min(tin_max(x, low), high);
+}
+
+/* A NaN passes through, as in the reference kernels. */
+TIN_INLINE float tin_clampf(float x, float low, float high)
+{
+    x = x < low ? low : x;
+    return x > high ? high : x;
+}
+
+/* For sizes. Dividing by an empty length gives 0. */
+TIN_INLINE int32_t tin_floor_div(int32_t a, int32_t b)
+{
+    return b == 0 ? 0 : a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+
+#endif
