@@ -1,0 +1,52 @@
+# Each target sets up .venv by itself. All that it needs is Python 3.11 or later.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --editable
+ALL_EXTRAS = $(shell $(PYTHON) -c "import tomllib; \
+	print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['optional-dependencies'], sep=',')")
+
+.PHONY: help demo test lint sweep bench
+
+help:
+	@echo "make demo     compile the example, run it, and verify it on an emulated Cortex-M4"
+	@echo "              (MODEL=file.tflite for a model of your own, INPUT=file for its input)"
+	@echo "make test     ruff, mypy and the tests"
+	@echo "make lint     ruff and mypy alone"
+	@echo "make sweep    the long tests, over every model and target"
+	@echo "make bench    speed and size beside TFLite Micro and LiteRT"
+
+demo: $(VENV)/has-arm
+	@$(BIN)/python examples/demo.py $(if $(MODEL),"$(MODEL)") $(if $(INPUT),--input "$(INPUT)")
+
+test: lint
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m pytest --numprocesses auto -rs $(PYTEST_FLAGS)
+
+lint: $(VENV)/has-all
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+sweep: $(VENV)/has-all
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m pytest --numprocesses auto -rs -m sweep $(PYTEST_FLAGS)
+
+bench: $(VENV)/has-all
+	$(BIN)/python benchmarks/cortex_m.py
+	$(BIN)/python benchmarks/cortex_a.py
+	$(BIN)/python benchmarks/desktop.py
+
+$(VENV)/created:
+	@$(PYTHON) -c "import sys; sys.exit(None if sys.version_info >= (3, 11) else \
+		'Tinsmith needs Python 3.11 or later. Name one, as in: make PYTHON=python3.12')"
+	$(PYTHON) -m venv $(VENV)
+	@touch $@
+
+$(VENV)/has-arm: pyproject.toml $(VENV)/created
+	@echo "Installing Tinsmith and a cross-compiler into $(VENV). The first time takes a few minutes."
+	$(INSTALL) ".[arm,reference]"
+	@touch $@
+
+$(VENV)/has-all: pyproject.toml $(VENV)/created
+	@echo "Installing Tinsmith and all its extras into $(VENV). The first time takes a few minutes."
+	$(INSTALL) ".[$(ALL_EXTRAS)]"
+	@touch $@ $(VENV)/has-arm
