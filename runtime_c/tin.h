@@ -43,12 +43,24 @@ typedef struct tin_string {
 #define TIN_INLINE static inline __attribute__((always_inline, unused))
 #define TIN_NOINLINE __attribute__((noinline))
 #define TIN_UNUSED __attribute__((unused))
+#define TIN_MAY_ALIAS __attribute__((may_alias))
 #else
 #define TIN_ALIGNED(bytes) _Alignas(bytes)
 #define TIN_INLINE static inline
 #define TIN_NOINLINE
 #define TIN_UNUSED
+#define TIN_MAY_ALIAS
 #endif
+#define TIN_SHARED static TIN_UNUSED TIN_NOINLINE
+
+/* An annotation or an origin, as NAME_annotation gives it. Text ends in a 0 that `size` omits. */
+typedef enum tin_note_kind { TIN_TEXT, TIN_JSON, TIN_BYTES, TIN_ARRAY } tin_note_kind;
+typedef struct tin_note {
+    const char *node, *key;
+    tin_note_kind kind;
+    const char *data;
+    size_t size;
+} tin_note;
 
 TIN_INLINE int32_t tin_min(int32_t a, int32_t b) { return a < b ? a : b; }
 TIN_INLINE int32_t tin_max(int32_t a, int32_t b) { return a > b ? a : b; }
@@ -56,13 +68,6 @@ TIN_INLINE int32_t tin_max(int32_t a, int32_t b) { return a > b ? a : b; }
 TIN_INLINE int32_t tin_clamp(int32_t x, int32_t low, int32_t high)
 {
     return tin_min(tin_max(x, low), high);
-}
-
-/* A NaN passes through, as in the reference kernels. */
-TIN_INLINE float tin_clampf(float x, float low, float high)
-{
-    x = x < low ? low : x;
-    return x > high ? high : x;
 }
 
 /* For sizes. Dividing by an empty length gives 0. */

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import Any
 
 from tinsmith_codegen.targets import Target
 
@@ -23,12 +24,30 @@ class BuildOptions:
     goal: Goal = Goal.BALANCED
     ram: int | None = None
     flash: int | None = None
+    board_ram: int | None = None
+    board_flash: int | None = None
+    """What a board leaves for the model. Unlike a budget, it is only a cap."""
     threads: int = 1
     shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     max_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     max_items: int | None = None
     max_iterations: int | None = None
+    weights_section: str | None = None
+    arena_section: str | None = None
+    code_section: str | None = None
+    external_io: bool = False
+    """Inputs and outputs are the caller's own buffers, outside the arena."""
+    plugins: Mapping[str, Any] = field(default_factory=dict)
+    """Declarations by operator kind. They come before the built-in ones."""
     expose_inner: bool = False
     """For `verify`: each of the file's tensors that survives the rewrites is an output too."""
     prefer_kernel: str | None = None
     """For tests: use a kernel whose name starts with this wherever one is on offer."""
+
+    @property
+    def ram_limit(self) -> int | None:
+        return min((n for n in (self.ram, self.board_ram) if n is not None), default=None)
+
+    @property
+    def flash_limit(self) -> int | None:
+        return min((n for n in (self.flash, self.board_flash) if n is not None), default=None)

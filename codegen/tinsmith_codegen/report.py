@@ -23,6 +23,8 @@ class StepReport:
     """Of the arena, while this step runs."""
     hot_loop_bytes: int | None
     flash_bytes_read: int
+    band_rows: int | None
+    """If it runs a few rows at a time, how many."""
 
 
 @dataclass(frozen=True)

@@ -42,6 +42,9 @@ class Target:
     def is_microcontroller(self) -> bool:
         return self.architecture is Architecture.THUMB
 
+    def has(self, feature: str) -> bool:
+        return Feature(feature) in self.features
+
     @property
     def alignment(self) -> int:
         """Of the arena, and of each buffer that the planner places in it."""

@@ -11,6 +11,7 @@ from tinsmith.build import Build
 from tinsmith.sources import load
 from tinsmith.toolchains import host_target
 from tinsmith_codegen import compiler
+from tinsmith_codegen.emit.names import default_name
 from tinsmith_codegen.errors import Error
 from tinsmith_codegen.ir import Graph
 from tinsmith_codegen.options import BuildOptions, Goal
@@ -43,7 +44,7 @@ def compile(
     is_host = target in (None, "host")
     options = BuildOptions(
         target=host_target() if is_host else target_named(str(target)),
-        name=compiler.default_name(graph.name) if name is None else name,
+        name=default_name(graph.name) if name is None else name,
         goal=_goal(optimize),
         ram=_size("ram", ram),
         flash=_size("flash", flash),

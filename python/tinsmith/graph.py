@@ -8,6 +8,8 @@ from tinsmith_codegen import ir
 class Graph(ir.Graph):
     """A model as `tinsmith.load` gives it."""
 
+    source_model = None
+
     @staticmethod
     def of(graph: ir.Graph) -> Graph:
         """The same nodes, with this class's methods."""

@@ -15,7 +15,10 @@ from typing import Literal, TypeAlias, cast
 
 @dataclass(frozen=True)
 class Symbol:
-    """One run-time length, held in slot `index` of the model's `len` array."""
+    """One run-time length, held in slot `index` of the model's `len` array.
+
+    A negative index makes it the counter of a loop inside one operator, which is a C local.
+    """
 
     index: int
     name: str = field(compare=False)
@@ -23,7 +26,7 @@ class Symbol:
     high: int
 
     def __str__(self) -> str:
-        return f"len[{self.index}]"
+        return f"len[{self.index}]" if self.index >= 0 else f"turn{-self.index}"
 
 
 @dataclass(frozen=True)
@@ -149,10 +152,15 @@ def _atom_bounds(atom: _Atom) -> tuple[int, int]:
     return min(corners), max(corners)
 
 
+def counter(count: Dim, depth: int = 1) -> Symbol:
+    """The counter of an operator's own loop. Nested ones differ in `depth`."""
+    return Symbol(-depth, "turn", 0, max(upper(count) - 1, 0))
+
+
 def bounds(dim: Dim) -> tuple[int, int]:
     """A lowest and a highest value that `dim` never passes."""
     if not isinstance(dim, Length):
-        return dim, dim
+        return int(dim), int(dim)
     low = high = 0
     for atoms, factor in dim.terms:
         corners = [factor]

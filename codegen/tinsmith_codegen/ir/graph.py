@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self, cast
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from tinsmith_codegen.errors import InvalidLayer
 from tinsmith_codegen.ir import dims
 from tinsmith_codegen.ir.dims import Dim, Length, Shape, Symbol
+from tinsmith_codegen.ir.lists import ListType
 from tinsmith_codegen.ir.provenance import FileTensor, Origin
 from tinsmith_codegen.ir.types import Array, DType, Quantization
 
@@ -32,6 +33,8 @@ class Tensor:
     """Makes this state: it starts from this value, outlives a call and may be written often."""
     open_axes: tuple[int, ...] = ()
     """The axes that the file leaves open. Their stored sizes are placeholders."""
+    items: ListType | None = None
+    """Makes this a list, whose shape is then that of its storage in 64-bit words."""
     source: FileTensor | None = None
     origin: Origin | None = None
     annotations: dict[str, Any] = field(default_factory=dict)
@@ -50,8 +53,18 @@ class Tensor:
         return dims.product(self.shape)
 
     @property
+    def bytes(self) -> Dim:
+        return self.elements * self.dtype.size
+
+    @property
     def max_bytes(self) -> int:
         return dims.upper(self.elements) * self.dtype.size
+
+    def like(self, suffix: str, dtype: DType | None = None, shape: Shape | None = None) -> Tensor:
+        """A new tensor for an intermediate result."""
+        quantization = self.quantization if dtype in (None, self.dtype) else None
+        shape = self.shape if shape is None else shape
+        return Tensor(f"{self.name}/{suffix}", dtype or self.dtype, shape, quantization)
 
     @property
     def is_static(self) -> bool:
@@ -75,6 +88,12 @@ class Tensor:
         if not self.is_static:
             raise InvalidLayer(f"{self.name!r} must have a fixed shape; set it with --shape")
         return cast(tuple[int, ...], self.shape)
+
+    def fixed_size(self, axis: int) -> int:
+        size = self.shape[axis]
+        if not isinstance(size, int):
+            raise InvalidLayer(f"axis {axis} of {self.name!r} cannot vary; set it with --shape")
+        return size
 
     @property
     def value(self) -> Array:
@@ -203,6 +222,8 @@ class Signature:
     output_names: list[str]
     declared: bool = True
     """False when the file had no signature and the tensors' names stand in."""
+    inner_outputs: int = 0
+    """How many of the last outputs are there only to be verified."""
 
     @property
     def inputs(self) -> dict[str, Tensor]:
@@ -256,7 +277,12 @@ class Graph:
         twin = copy.copy(self)
         twins: dict[Tensor, Tensor] = {}
         twin.signatures = [
-            Signature(s.name, clone(s.body, twins), [*s.input_names], [*s.output_names], s.declared)
+            replace(
+                s,
+                body=clone(s.body, twins),
+                input_names=[*s.input_names],
+                output_names=[*s.output_names],
+            )
             for s in self.signatures
         ]
         twin.metadata, twin.annotations = {**self.metadata}, {**self.annotations}

@@ -79,6 +79,20 @@ class Quantization:
     def per_channel(self) -> bool:
         return len(self.scales) > 1
 
+    def along_axis(self, rank: int) -> tuple[Array, Array]:
+        """The scales and zero points, shaped to broadcast over a tensor of that rank."""
+        shape = [-1 if self.per_channel and axis == self.axis else 1 for axis in range(rank)]
+        scales = np.array(self.scales, np.float32)
+        return scales.reshape(shape), np.array(self.zero_points, np.int64).reshape(shape)
+
+    def take(self, channels: Array) -> Quantization:
+        if not self.per_channel:
+            return self
+        scales, zero_points = np.array(self.scales), np.array(self.zero_points)
+        return Quantization(
+            (*scales[channels].tolist(),), (*zero_points[channels].tolist(),), self.axis
+        )
+
     def __str__(self) -> str:
         if self.per_channel:
             return f"{len(self.scales)} scales on axis {self.axis}"

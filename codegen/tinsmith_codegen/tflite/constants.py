@@ -33,9 +33,17 @@ def _strings(raw: bytes) -> Array:
     """The layout is a count, one more offset than that, then the text."""
     count = int.from_bytes(raw[:4], "little")
     offsets = np.frombuffer(raw, "<i4", count + 1, offset=4)
+    if np.any(np.diff(offsets.astype(np.int64)) < 0) or offsets[0] < 0 or offsets[-1] > len(raw):
+        raise ValueError("its strings lie outside it")
     strings = np.empty(count, object)
     strings[:] = [raw[offsets[index] : offsets[index + 1]] for index in range(count)]
     return strings
+
+
+def pack_strings(strings: Array) -> bytes:
+    items = strings.reshape(-1).tolist()
+    offsets = np.cumsum([4 * (len(items) + 2), *map(len, items)])
+    return np.array([len(items), *offsets], "<i4").tobytes() + b"".join(items)
 
 
 def _densify(values: Array, sparsity: Any, shape: tuple[int, ...]) -> Array:
@@ -45,7 +53,7 @@ def _densify(values: Array, sparsity: Any, shape: tuple[int, ...]) -> Array:
     count = 1
     for level in sparsity.dimMetadata:
         if level.format == fb.DimensionType.DENSE:
-            if count * level.denseSize > math.prod(shape):
+            if max(count, 1) * level.denseSize > math.prod(shape):
                 raise ValueError("its sparse layout is larger than its shape")
             children = np.full(count, level.denseSize)
             indices = np.tile(np.arange(level.denseSize), count)

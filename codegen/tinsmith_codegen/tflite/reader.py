@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import struct
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -23,12 +24,14 @@ from tinsmith_codegen.ir import (
     Tensor,
     verifier,
 )
-from tinsmith_codegen.tflite import constants
+from tinsmith_codegen.tflite import constants, limits, notes, origins
 from tinsmith_codegen.tflite.attributes import builtin_attributes, custom_attributes
 from tinsmith_codegen.tflite.schema import BUILTIN_NAMES, DTYPES, SUBGRAPH_FIELDS, TYPE_NAMES, fb
 
 T = TypeVar("T")
-_DECODING_ERRORS = (struct.error, IndexError, ValueError, TypeError, AttributeError, OverflowError)
+_DECODING_ERRORS = (
+    struct.error, LookupError, ValueError, TypeError, AttributeError, OverflowError, RecursionError,
+)  # fmt: skip
 _BYTES_PER_SCALE = 12  # A float32 scale and an int64 zero point.
 DEFAULT_SIGNATURE = "serving_default"
 
@@ -36,7 +39,9 @@ DEFAULT_SIGNATURE = "serving_default"
 def read(data: bytes, name: str = "model") -> Graph:
     if data[4:8] != b"TFL3":
         raise Error(f"{name} is not a TensorFlow Lite model: it lacks the TFL3 identifier")
+    limits.FILE_BYTES.check(len(data), name)
     try:
+        _check_counts(fb.Model.GetRootAs(data, 0))
         graph = _Reader(data).graph()
         for fault in verifier.faults(graph):
             raise ValueError(fault)
@@ -46,6 +51,16 @@ def read(data: bytes, name: str = "model") -> Graph:
         ) from error
     graph.name = name
     return graph
+
+
+def _check_counts(model: Any) -> None:
+    """Entries may share bytes, so a small file can list more than could ever be unpacked."""
+    limits.SUBGRAPHS.check(max(model.SubgraphsLength(), model.SignatureDefsLength()))
+    limits.TENSORS.check(model.BuffersLength() + model.MetadataLength())
+    subgraphs = [model.Subgraphs(index) for index in range(model.SubgraphsLength())]
+    limits.TENSORS.check(sum(subgraph.TensorsLength() for subgraph in subgraphs))
+    limits.OPERATORS.check(sum(subgraph.OperatorsLength() for subgraph in subgraphs))
+    limits.OPERATORS.check(model.OperatorCodesLength())
 
 
 def _listed(vector: Any) -> list[Any]:
@@ -79,11 +94,17 @@ class _Reader:
         self._data = data
         self._model = fb.ModelT.InitFromPackedBuf(data, 0)
         self._stored_bytes: dict[object, int] = {}
+        self._totals: Counter[limits.Limit] = Counter()
+        self._nodes = notes.Nodes()
+
+    def _count(self, limit: limits.Limit, amount: int) -> None:
+        self._totals[limit] += amount
+        limit.check(self._totals[limit])
 
     def graph(self) -> Graph:
         signatures = [self._signature(entry) for entry in _listed(self._model.signatureDefs)]
         signatures.sort(key=lambda signature: signature.name != DEFAULT_SIGNATURE)
-        return Graph(
+        graph = Graph(
             signatures or [self._signature(None)],
             description=_text(self._model.description),
             metadata={
@@ -93,6 +114,11 @@ class _Reader:
             file=self._data,
             stored_constant_bytes=sum(self._stored_bytes.values()),
         )
+        if len({signature.name for signature in signatures}) < len(signatures):
+            raise ValueError("two signatures have the same name")
+        origins.recover(graph)
+        notes.restore(graph, self._nodes)
+        return graph
 
     def _signature(self, entry: Any) -> Signature:
         body = self._subgraph(entry.subgraphIndex if entry else 0, ())
@@ -121,6 +147,10 @@ class _Reader:
         if index in callers:
             raise ValueError(f"subgraph {index} calls itself")
         entry = _entry(self._model.subgraphs, index, "subgraph")
+        limits.NESTING.check(len(callers))
+        self._count(limits.SUBGRAPHS, 1)
+        self._count(limits.TENSORS, len(_listed(entry.tensors)))
+        self._count(limits.OPERATORS, len(_listed(entry.operators)))
         tensors = [
             self._tensor(tensor, FileTensor(index, position))
             for position, tensor in enumerate(_listed(entry.tensors))
@@ -131,6 +161,7 @@ class _Reader:
             [_entry(tensors, position, "tensor") for position in _listed(entry.outputs)],
             [self._operator(op, tensors, (*callers, index)) for op in _listed(entry.operators)],
         )
+        self._nodes.add(index, tensors, subgraph.operators)
         written = {*subgraph.inputs, *subgraph.producers()}
         for tensor in tensors:
             if tensor in written:
@@ -151,10 +182,12 @@ class _Reader:
             raw = bytes(_listed(entry.customOptions))
         is_custom = number == fb.BuiltinOperator.CUSTOM
         if is_custom:
-            kind, attributes = _text(code.customCode), custom_attributes(raw)
+            kind = _text(code.customCode)
+            attributes = custom_attributes(kind, raw)
         else:
             kind = BUILTIN_NAMES.get(number, f"BUILTIN_{number}")
             attributes = builtin_attributes(options)
+        limits.OPERANDS.check(len(_listed(entry.inputs) + _listed(entry.outputs)), f"one {kind}")
         outputs = [_entry(tensors, index, "tensor") for index in _listed(entry.outputs)]
         return Operator(
             kind,
@@ -179,7 +212,18 @@ class _Reader:
                 "not supported. Convert the model to float32, int8 or 16x8."
             )
         shape = tuple(_listed(entry.shape))
-        open_axes = tuple(axis for axis, n in enumerate(_listed(entry.shapeSignature)) if n < 0)
+        limits.RANK.check(len(shape), f"tensor {name!r}")
+        size = math.prod(max(abs(n), 1) for n in shape) * max(dtype.size, 1)
+        limits.TENSOR_BYTES.check(size, f"tensor {name!r}")
+        if entry.isVariable or entry.sparsity is not None:
+            self._count(limits.EXPANDED_BYTES, size)
+        if getattr(entry, "externalBuffer", 0):
+            raise Error(
+                f"the values of tensor {name!r} are in another file. "
+                "Convert the model with its weights inside it."
+            )
+        signature = _listed(entry.shapeSignature)[: len(shape)]
+        open_axes = tuple(axis for axis, n in enumerate(signature) if n < 0)
         quantization = _quantization(entry.quantization, dtype, shape, name)
         tensor = Tensor(name, dtype, shape, quantization, open_axes=open_axes, source=source)
         raw = self._buffer(entry.buffer)

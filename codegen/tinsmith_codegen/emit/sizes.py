@@ -1,0 +1,46 @@
+"""Estimates of stack and code size. They err high, so that a build said to fit does."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from tinsmith_codegen.emit.functions import Function
+from tinsmith_codegen.memory.plan import Plan
+from tinsmith_codegen.program import Step
+
+_INVOKE_STACK = 72
+_API_BYTES = 420
+_CALL_BYTES = 24
+_ARGUMENT_BYTES = 7
+_CHAIN_MEMBER_BYTES = 110
+_HELPER_BYTES = {"tin_math.h": 1200, "tin_fixed.h": 400, "tin_signal.h": 1500}
+_SOFT_FLOAT_BYTES = 5000
+
+
+def stack_bytes(plan: Plan) -> int:
+    steps = [slot.step for slot in plan.storage.liveness.slots if slot.step]
+    deepest = max(
+        (s.kernel.stack_bytes + 4 * max(len(s.kernel.arguments) - 2, 0) for s in steps), default=0
+    )
+    counters = max((8 * len(chain.steps) for chain in plan.chains), default=0)
+    return _INVOKE_STACK + deepest + counters
+
+
+def code_bytes(
+    plans: Sequence[Plan],
+    steps: Sequence[Step],
+    functions: Iterable[Function],
+    headers: Iterable[str],
+) -> int:
+    calls = sum(_CALL_BYTES + _ARGUMENT_BYTES * len(step.kernel.arguments) for step in steps)
+    chains = [chain for plan in plans for chain in plan.chains]
+    bands = sum(
+        _CHAIN_MEMBER_BYTES * len(c.steps) + len(c.calls) * (len(c.steps) > 1) for c in chains
+    )
+    helpers = sum(_HELPER_BYTES.get(header, 0) for header in headers)
+    target = plans[0].storage.options.target
+    if not target.has("fpu") and any(
+        not a.tensor.dtype.is_integer for s in steps for a in s.kernel.reads
+    ):
+        helpers += _SOFT_FLOAT_BYTES
+    return _API_BYTES + calls + bands + helpers + sum(function.code_bytes for function in functions)

@@ -1,0 +1,181 @@
+"""Describes the body of a signature's `invoke` function, for its template to print."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from tinsmith_codegen.emit.constants import Constants
+from tinsmith_codegen.emit.functions import Functions, pointer_type
+from tinsmith_codegen.ir import Dim, Tensor, dims
+from tinsmith_codegen.kernel import Access, Argument, Constant, Rows, Scalar
+from tinsmith_codegen.memory.chain import Chain
+from tinsmith_codegen.memory.plan import Plan
+from tinsmith_codegen.program import Branch, Loop, Node, Step
+
+
+@dataclass(frozen=True)
+class Call:
+    kind: ClassVar[str] = "call"
+    number: int
+    comment: str
+    expression: str
+    fallible: bool
+    shared_rows: Dim | None = None
+    """If the threads share its rows, their number. The expression then computes one share."""
+
+
+@dataclass(frozen=True)
+class Member:
+    call: Call
+    rows: int
+    buffer: str | None = None
+    row_bytes: int = 0
+    capacity: int = 0
+    keep: str = ""
+
+
+@dataclass(frozen=True)
+class Bands:
+    kind: ClassVar[str] = "bands"
+    members: Sequence[Member]
+    band: int
+    descending: bool
+    order: Sequence[int]
+
+
+@dataclass(frozen=True)
+class Repeat:
+    kind: ClassVar[str] = "loop"
+    loop: Loop
+    test: Sequence[Statement]
+    flag: str | None
+    body: Sequence[Statement]
+
+
+@dataclass(frozen=True)
+class Choice:
+    kind: ClassVar[str] = "branch"
+    flag: str
+    then: Sequence[Statement]
+    otherwise: Sequence[Statement]
+
+
+Statement = Call | Bands | Repeat | Choice
+
+
+def _first_row(rows: Rows, begin: str) -> str:
+    scaled = begin if rows.stride == 1 else f"{begin} * {rows.stride}"
+    if rows.before == 0 and rows.stride == rows.window == 1:
+        return scaled
+    return f"tin_clamp({scaled} - {rows.before}, 0, {rows.count})"
+
+
+class Statements:
+    def __init__(
+        self,
+        plan: Plan,
+        functions: Functions,
+        constants: Constants,
+        owners: Mapping[Tensor, str],
+        numbers: Mapping[Step, int],
+    ) -> None:
+        """`owners` gives the C expression for the start of each state tensor and external port."""
+        self._plan, self._functions, self._constants = plan, functions, constants
+        self._owners, self._numbers = owners, numbers
+        self._chains = {step: chain for chain in plan.chains for step in chain.steps}
+        self.counters = max((2 * len(c.steps) for c in plan.chains if len(c.steps) > 1), default=0)
+        self.shared: list[Call] = []
+        self.body = self._block(plan.storage.block)
+
+    def address(self, tensor: Tensor, offset: Dim = 0) -> str:
+        """As a pointer to bytes."""
+        if tensor.data is not None:
+            base = f"(const uint8_t *){self._constants.pointer(tensor.data, tensor.name)}"
+        else:
+            place = self._plan.places[tensor]
+            base, offset = (
+                self._owners[place.owner] if place.owner else "arena",
+                offset + place.offset,
+            )
+        return base if offset == 0 else f"{base} + {offset}"
+
+    def _block(self, block: Sequence[Node]) -> list[Statement]:
+        found: list[Statement] = []
+        for node in block:
+            if isinstance(node, Loop):
+                flag = node.flag and self.address(node.flag)
+                found.append(Repeat(node, self._block(node.test), flag, self._block(node.body)))
+            elif isinstance(node, Branch):
+                found.append(
+                    Choice(
+                        self.address(node.flag), self._block(node.then), self._block(node.otherwise)
+                    )
+                )
+            elif isinstance(node, Step) and node not in self._plan.storage.removed:
+                chain = self._chains.get(node)
+                if chain is None:
+                    found.append(self._call(node))
+                elif node is chain.steps[-1]:
+                    members = [self._member(chain, index) for index in range(len(chain.steps))]
+                    order = [call.member for call in chain.calls]
+                    found.append(Bands(members, chain.band, chain.descending, order))
+        return found
+
+    def _member(self, chain: Chain, index: int) -> Member:
+        step = chain.steps[index]
+        call = self._call(step, chain)
+        if not chain.readers[index]:
+            return Member(call, chain.rows[index])
+        keep = "begin"
+        for reader, rows in chain.readers[index]:
+            keep = f"tin_min({keep}, {_first_row(rows, f'done[{reader}]')})"
+        buffer = self.address(step.kernel.writes[0].tensor)
+        return Member(
+            call, chain.rows[index], buffer, chain.row_bytes(index), chain.capacities[index], keep
+        )
+
+    def _call(self, step: Step, chain: Chain | None = None) -> Call:
+        kernel, op = step.kernel, step.operator
+        function = self._functions.of_kernel(kernel)
+        is_shared = chain is None and self._plan.storage.is_parallel(step)
+        is_split = is_shared or chain is not None
+        arguments = [
+            self._argument(step, name, argument, chain, is_split)
+            for name, argument in kernel.arguments.items()
+        ]
+        if kernel.rows is not None:
+            arguments += ["begin", "end"] if is_split else ["0", str(kernel.rows)]
+        arguments += ["len"] * function.uses_lengths
+        sources = ", ".join(dims.format_shape(r.tensor.shape) for r in kernel.reads[:4])
+        results = ", ".join(dims.format_shape(w.tensor.shape) for w in kernel.writes[:4])
+        call = Call(
+            self._numbers[step],
+            f"{op.layer}: {op.kind} {sources} -> {results}".removesuffix(" -> "),
+            f"{function.name}({', '.join(arguments)})",
+            kernel.fallible,
+            kernel.rows if is_shared else None,
+        )
+        self.shared += [call] * is_shared
+        return call
+
+    def _argument(
+        self, step: Step, name: str, argument: Argument, chain: Chain | None, is_split: bool
+    ) -> str:
+        if isinstance(argument, Scalar):
+            return str(argument.value)
+        if isinstance(argument, Constant):
+            return self._constants.pointer(argument.data, f"{name} of {step.operator.layer}")
+        if isinstance(argument, Access):
+            address = self.address(argument.tensor, argument.offset)
+            if is_split and argument.rows is not None:
+                row = _first_row(argument.rows, "begin")
+                if chain and argument.tensor in chain.producers:
+                    row = f"({row} - first[{chain.producers[argument.tensor]}])"
+                address += f" + {row} * {argument.rows.bytes}"
+        else:
+            address = f"arena + {self._plan.scratch[step, name]}"
+            if is_split and chain is None:
+                address += f" + thread * {self._plan.storage.scratch_stride(argument)}"
+        return f"({pointer_type(argument)})({address})"

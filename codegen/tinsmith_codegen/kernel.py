@@ -1,0 +1,201 @@
+"""A kernel: one C function, with everything that the planner and the emitter must know of it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from tinsmith_codegen.ir import Array, Dim, Tensor, dims
+
+_CALL_CYCLES = 30
+
+
+@dataclass(frozen=True)
+class Rows:
+    """How a kernel's range of rows maps to the rows of one of its operands.
+
+    The kernel is given a pointer to the first row that it touches, so the rest of the operand
+    need not be in memory.
+    """
+
+    bytes: Dim
+    count: Dim
+    stride: int = 1
+    window: int = 1
+    before: Dim = 0
+    """Rows of padding."""
+
+    @property
+    def is_static(self) -> bool:
+        return dims.is_static(self.bytes, self.count, self.before)
+
+    def span(self, begin: int, end: int) -> tuple[int, int]:
+        """The rows that are touched for the kernel's rows from `begin` up to `end`."""
+        assert isinstance(self.before, int) and isinstance(self.count, int)
+        first = min(max(begin * self.stride - self.before, 0), self.count)
+        last = (end - 1) * self.stride - self.before + self.window
+        return first, min(max(last, first), self.count)
+
+
+@dataclass(frozen=True)
+class Access:
+    tensor: Tensor
+    offset: Dim = 0
+    """In bytes, as is `size`."""
+    size: Dim | None = None
+    """None if any byte of the tensor may be touched."""
+    rows: Rows | None = None
+    c_type: str | None = None
+
+    @property
+    def extent(self) -> tuple[int, int]:
+        """Bytes of the tensor outside this range are never touched."""
+        if self.size is None or not dims.is_static(self.offset):
+            return 0, self.tensor.max_bytes
+        start = dims.upper(self.offset)
+        return start, min(start + dims.upper(self.size), self.tensor.max_bytes)
+
+
+@dataclass(frozen=True)
+class Read(Access):
+    pass
+
+
+@dataclass(frozen=True)
+class Write(Access):
+    partial: bool = False
+    """Some bytes of the extent keep their values, and the kernel may read them."""
+
+    @property
+    def fills_extent(self) -> bool:
+        return not self.partial and dims.is_static(self.offset)
+
+    @property
+    def replaces_tensor(self) -> bool:
+        is_whole = self.size is None or self.size == self.tensor.bytes
+        return not self.partial and self.offset == 0 and is_whole
+
+
+@dataclass(frozen=True, eq=False)
+class Constant:
+    data: Array
+
+
+@dataclass(frozen=True)
+class Scratch:
+    bytes: int
+    c_type: str = "void"
+    persistent: bool = False
+    """It carries values from one range of rows to the next, so ranges must come in order."""
+
+
+@dataclass(frozen=True)
+class Scalar:
+    value: Dim
+
+
+Argument: TypeAlias = Read | Write | Constant | Scratch | Scalar
+
+
+@dataclass(frozen=True, eq=False)
+class Code:
+    """A template and what it prints. Text that comes out the same is emitted once."""
+
+    template: str
+    values: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Routine:
+    """A helper function, which a template calls with `call(routine, arguments...)`."""
+
+    name: str
+    parameters: str
+    """In C. `len` is added if the body uses it."""
+    body: Code
+    code_bytes: int = 200
+    is_assembly: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    name: str
+    body: Code
+    arguments: Mapping[str, Argument]
+    """By the names of the C parameters."""
+    cycles: float = 20
+    rows: Dim | None = None
+    """If given, the function also takes `row_begin` and `row_end` and computes only those."""
+    band_cycles: Callable[[int], float] | None = None
+    """What a call for that many rows takes, where it is not just their share of `cycles`."""
+    in_place: tuple[str, ...] = ()
+    """Inputs that may start at the very address of the output."""
+    fallible: bool = False
+    """It returns a `tin_status`."""
+    sets_lengths: bool = False
+    is_copy: bool = False
+    """It only copies `source` to `target`, and need not run if they share an address."""
+    macs: int = 0
+    code_bytes: int = 200
+    stack_bytes: int = 64
+    hot_loop_bytes: int | None = None
+    constant_passes: float = 1
+    """How often the constants are read in one inference."""
+    headers: tuple[str, ...] = ()
+    """Those of an instruction set. The others are found by the names that the code uses."""
+    features: tuple[str, ...] = ()
+    """What it needs of the core, beyond what its headers check."""
+
+    @property
+    def reads(self) -> list[Read]:
+        return [a for a in self.arguments.values() if isinstance(a, Read)]
+
+    @property
+    def writes(self) -> list[Write]:
+        return [a for a in self.arguments.values() if isinstance(a, Write)]
+
+    def constants(self) -> Iterator[Array]:
+        for argument in self.arguments.values():
+            if isinstance(argument, Constant):
+                yield argument.data
+            elif isinstance(argument, Read) and argument.tensor.data is not None:
+                yield argument.tensor.data
+
+    @property
+    def constant_bytes(self) -> int:
+        return sum(data.nbytes for data in self.constants())
+
+    def cycles_in_bands(self, band: int) -> float:
+        rows = dims.upper(self.rows or 1)
+        whole, rest = divmod(rows, band)
+        if self.band_cycles is None:
+            return self.cycles + (whole + bool(rest) - 1) * _CALL_CYCLES
+        return whole * self.band_cycles(band) + (self.band_cycles(rest) if rest else 0)
+
+    @property
+    def is_sequential(self) -> bool:
+        return any(isinstance(a, Scratch) and a.persistent for a in self.arguments.values())
+
+
+def simple(
+    template: str,
+    arguments: Mapping[str, Argument],
+    cycles: Dim,
+    *,
+    fallible: bool = False,
+    sets_lengths: bool = False,
+    code_bytes: int = 300,
+    **values: Any,
+) -> Kernel:
+    """A kernel in portable C that has no rows and no rivals."""
+    return Kernel(
+        f"portable_{template}",
+        Code(f"portable/{template}.c.j2", values),
+        arguments,
+        cycles=dims.upper(cycles),
+        fallible=fallible,
+        sets_lengths=sets_lengths,
+        code_bytes=code_bytes,
+        stack_bytes=128,
+    )

@@ -1,0 +1,1 @@
+"""Kernels for the primitives, with one folder for each family of processors."""

@@ -1,0 +1,160 @@
+"""Convolutions and matrix products in plain C."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from tinsmith_codegen.formula import Formula
+from tinsmith_codegen.ir import Array, DType, dims
+from tinsmith_codegen.kernel import Argument, Code, Constant, Kernel, Routine
+from tinsmith_codegen.kernels import strips
+from tinsmith_codegen.kernels.portable import weights
+from tinsmith_codegen.kernels.portable.sets import COMPACT, PORTABLE
+from tinsmith_codegen.kernels.portable.weights import Storage
+from tinsmith_codegen.kernels.strips import Layout, Order, Tile
+from tinsmith_codegen.primitives import (
+    Clamp,
+    Contraction,
+    Convolution,
+    Depthwise,
+    MatMul,
+    Requantize,
+)
+from tinsmith_codegen.targets import Target
+
+_STRIP_ELEMENTS = 256
+
+
+@dataclass(frozen=True)
+class Finish:
+    """A C expression that turns `sum` into the output of channel `c`, with its constants."""
+
+    sum_type: DType
+    expression: str
+    constants: dict[str, Array]
+
+    @staticmethod
+    def of(finish: Requantize | Clamp | None, sum_type: DType, output: DType) -> Finish:
+        if not isinstance(finish, Requantize):
+            total = Formula(sum_type)
+            result = total.clamp(finish.low, finish.high) if finish else total.to(output)
+            return Finish(sum_type, result.c(["sum"]).inline(), {})
+        multiplier = finish.short_multiplier if finish.rounds_once else finish.multiplier
+        columns = {"multiplier": multiplier.astype(np.int32), "shift": finish.shift.astype(np.int8)}
+        varying = {name: data for name, data in columns.items() if data.min() != data.max()}
+        scale = ", ".join(f"{n}[c]" if n in varying else str(d[0]) for n, d in columns.items())
+        function = "tin_rescale" if sum_type is DType.INT32 else "tin_rescale_large"
+        function = "tin_rescale_once" if finish.rounds_once else function
+        limits = f"{finish.zero_point}, {finish.low}, {finish.high}"
+        expression = f"({output.c_type})tin_clamp({function}(sum, {scale}) + {limits})"
+        return Finish(sum_type, expression, varying)
+
+
+def _sum_type(work: Contraction) -> DType:
+    if work.is_float:
+        return DType.FLOAT32
+    largest = 2 ** (8 * work.input.dtype.size) * np.abs(work.filters).sum(1, dtype=np.int64)
+    return DType.INT32 if (largest + np.abs(work.bias)).max() < 2**31 else DType.INT64
+
+
+def parameters(constants: dict[str, Array]) -> list[str]:
+    return [f"const {DType.of(data.dtype).c_type} *{name}" for name, data in constants.items()]
+
+
+def _convolution(work: Convolution, layout: Layout, storage: Storage) -> Kernel:
+    finish = Finish.of(work.finish, _sum_type(work), work.output.dtype)
+    bias = work.bias if work.is_float else work.folded_bias
+    constants = storage.constants | finish.constants | {"bias": bias.astype(finish.sum_type.numpy)}
+    channels = work.channels // work.groups
+    signature = [
+        f"const {work.input.dtype.c_type} *windows",
+        f"{work.output.dtype.c_type} *output",
+        "int pixels",
+        *parameters(constants),
+        *["const float *residual"] * bool(work.residual),
+    ]
+    values = {"layout": layout, "storage": storage, "finish": finish, "channels": channels}
+    tile = Tile(
+        f"portable_convolution_{storage.name}",
+        Routine("dot", ", ".join(signature), Code("portable/dot.c.j2", values), 220),
+        {name: data.reshape(work.groups, -1) for name, data in constants.items()},
+        lambda pixels: pixels * channels * (layout.run_length * (7 + storage.cycles) + 35),
+        stack_bytes=112,
+    )
+    return strips.kernel(layout, tile, strips.plain_gather(layout))
+
+
+def _layout(work: Convolution) -> Layout:
+    return Layout.best(work, Order.COLUMNS).sized(1, _STRIP_ELEMENTS)
+
+
+def _offset(work: Contraction) -> int | None:
+    return None if work.is_float else work.weight_offset
+
+
+@PORTABLE.offers(Convolution)
+def convolution(work: Convolution, target: Target) -> Iterator[Kernel]:
+    layout = _layout(work)
+    yield _convolution(work, layout, weights.plain(layout.arrange(work.weights), _offset(work)))
+
+
+@COMPACT.offers(Convolution)
+def compact_convolution(work: Convolution, target: Target) -> Iterator[Kernel]:
+    if work.groups == 1:
+        layout = _layout(work)
+        for storage in weights.compact(layout.arrange(work.weights), _offset(work)):
+            yield _convolution(work, layout, storage)
+
+
+def _depthwise(work: Depthwise, storage: Storage) -> Kernel:
+    finish = Finish.of(work.finish, _sum_type(work), work.output.dtype)
+    constants = storage.constants | finish.constants
+    constants["bias"] = work.bias.astype(finish.sum_type.numpy)
+    arguments: dict[str, Argument] = {"input": work.read_input(), "output": work.write_output()}
+    return Kernel(
+        f"portable_depthwise_{storage.name}",
+        Code("portable/depthwise.c.j2", {"work": work, "storage": storage, "finish": finish}),
+        arguments | {name: Constant(data) for name, data in constants.items()},
+        cycles=work.macs * (10 + storage.cycles) + work.outputs * 50,
+        rows=work.window.rows.out,
+        macs=work.macs,
+        code_bytes=480,
+        stack_bytes=160,
+        constant_passes=dims.upper(work.window.pixels),
+    )
+
+
+@PORTABLE.offers(Depthwise)
+def depthwise(work: Depthwise, target: Target) -> Iterator[Kernel]:
+    yield _depthwise(work, weights.plain(work.filters, _offset(work)))
+
+
+@COMPACT.offers(Depthwise)
+def compact_depthwise(work: Depthwise, target: Target) -> Iterator[Kernel]:
+    for storage in weights.compact(work.filters, _offset(work)):
+        if not storage.is_sparse:
+            yield _depthwise(work, storage)
+
+
+@PORTABLE.offers(MatMul)
+def matmul(work: MatMul, target: Target) -> Iterator[Kernel]:
+    dtype = work.left.dtype
+    is_small = dtype.size == 1 and dims.upper(work.depth) < 2**15
+    sum_type = dtype if dtype is DType.FLOAT32 else DType.INT32 if is_small else DType.INT64
+    finish = Finish.of(work.finish, sum_type, work.output.dtype)
+    yield Kernel(
+        "portable_matmul",
+        Code(
+            "portable/matmul.c.j2",
+            {"work": work, "finish": finish, "is_float": dtype is DType.FLOAT32},
+        ),
+        work.operands(),
+        cycles=work.macs * 9,
+        rows=work.rows,
+        macs=work.macs,
+        code_bytes=260,
+        stack_bytes=96,
+    )

@@ -1,0 +1,54 @@
+"""Elementwise maps and table look-ups in plain C."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from tinsmith_codegen import formula
+from tinsmith_codegen.formula import Formula, Function
+from tinsmith_codegen.ir import dims
+from tinsmith_codegen.kernel import Code, Kernel
+from tinsmith_codegen.kernels.portable.sets import PORTABLE
+from tinsmith_codegen.primitives import Lookup, Map
+from tinsmith_codegen.targets import Target
+
+
+def map_kernel(work: Map, name: str, template: str, cycles: float, **values: object) -> Kernel:
+    """`cycles` is for one element."""
+    return Kernel(
+        name,
+        Code(template, {"work": work, **values}),
+        work.operands(),
+        cycles=20 + dims.upper(work.output.elements) * cycles,
+        rows=work.rows,
+        in_place=work.in_place,
+        fallible=work.invalid is not None,
+        code_bytes=50 + 30 * len(work.levels) + 5 * min(work.formula.cycles, 250),
+        stack_bytes=96,
+    )
+
+
+@PORTABLE.offers(Map)
+def elementwise(work: Map, target: Target) -> Iterator[Kernel]:
+    cycles = work.formula.cycles + 2 * len(work.inputs) + 5
+    yield map_kernel(work, "portable_map", "portable/map.c.j2", cycles)
+
+
+def flips_sign_bit(work: Lookup) -> bool:
+    """As between uint8 and int8 at one scale."""
+    return np.array_equal(work.table.view(np.uint8), np.arange(256) ^ 128)
+
+
+@PORTABLE.offers(Lookup)
+def lookup(work: Lookup, target: Target) -> Iterator[Kernel]:
+    if flips_sign_bit(work):
+        yield map_kernel(work.layout, "portable_flip", "portable/flip.c.j2", 2)
+        return
+    table = Function("{table}[(uint8_t){0}]", None, cycles=2, table=np.array(work.table))
+    (x,) = formula.operands(work.input.dtype)
+    looked_up = Formula(work.output.dtype, table, (x,))
+    yield map_kernel(
+        Map(work.output, (work.input,), looked_up), "portable_lookup", "portable/map.c.j2", 8
+    )

@@ -1,0 +1,78 @@
+"""Ways to store weights in less flash. Each is found from the values, and loses nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from tinsmith_codegen.ir import Array
+
+
+@dataclass(frozen=True)
+class Storage:
+    name: str
+    constants: dict[str, Array]
+    weight: str
+    """A C expression for the weight at index `at` of channel `c`."""
+    is_sparse: bool = False
+    """`at` then counts only the weights whose bit in `mask` is set."""
+    cycles: float = 1
+
+
+def plain(weights: Array, offset: int | None = 0) -> Storage:
+    if weights.dtype.kind == "f" or offset is None:
+        return Storage("plain", {"weights": weights}, "weights[at]")
+    weight = f"(weights[at] + {offset})" if offset else "weights[at]"
+    return Storage("plain", {"weights": (weights - offset).astype(np.int8)}, weight)
+
+
+def _narrowed(values: Array) -> Iterator[Storage]:
+    if values.dtype.kind == "f":
+        with np.errstate(over="ignore"):
+            halves = values.astype(np.float16)
+        if np.array_equal(halves, values):
+            weight = "tin_half_to_float(weights[at])"
+            yield Storage("float16", {"weights": halves.view(np.uint16)}, weight, cycles=7)
+    elif values.size and values.min() >= -8 and values.max() <= 7:
+        nibbles = np.append(values.ravel(), [0] * (values.size % 2)).astype(np.uint8) & 15
+        packed = nibbles[::2] | nibbles[1::2] << 4
+        yield Storage("int4", {"weights": packed}, "tin_nibble(weights, at)", cycles=5)
+
+
+def _scaled(weights: Array) -> Iterator[Storage]:
+    """Floats that were int8 in the file, with a scale for each channel."""
+    magnitudes = np.abs(weights)
+    if weights.dtype.kind != "f" or not np.isfinite(magnitudes).all():
+        return
+    nearest = np.where(magnitudes > 0, magnitudes, np.inf).min(initial=np.inf)
+    for scales in (magnitudes.max(1, keepdims=True) / 127, np.full((len(weights), 1), nearest)):
+        middle = np.where(np.isfinite(scales) & (scales > 0), scales, 1).astype(np.float32)
+        with np.errstate(all="ignore"):
+            steps = np.round(weights / middle)
+        if np.abs(steps).max() > 127:
+            continue
+        # Dividing the largest weight by 127 can miss the scale by its last bit.
+        trials = np.stack([middle, np.nextafter(middle, 0), np.nextafter(middle, np.inf)])
+        exact = (steps * trials == weights).all(2)
+        if exact.any(0).all():
+            found = trials[exact.argmax(0), np.arange(len(weights)), 0]
+            constants = {"weights": steps.astype(np.int8), "scales": found}
+            yield Storage("scaled", constants, "(weights[at] * scales[c])", cycles=4)
+            return
+
+
+def compact(weights: Array, offset: int | None) -> Iterator[Storage]:
+    """`weights` has one row for each channel."""
+    yield from _narrowed(weights)
+    yield from _scaled(weights)
+    present = weights != 0
+    if present.mean() < 0.7:
+        values = np.append(weights[present], weights.dtype.type(0))
+        inner = next(_narrowed(values), plain(values, offset))
+        constants = inner.constants | {
+            "mask": np.packbits(present, axis=1, bitorder="little"),
+            "starts": np.append(0, present.sum(1).cumsum()[:-1]).astype(np.int32),
+        }
+        yield Storage(f"sparse_{inner.name}", constants, inner.weight, True, inner.cycles + 4)

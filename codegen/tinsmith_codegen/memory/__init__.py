@@ -1,0 +1,1 @@
+"""Where each tensor lives and when each row is computed, with a checker of the result."""

@@ -1,0 +1,235 @@
+"""Checks a plan by acting it out: each read must find the bytes that it is meant to.
+
+It shares no reasoning with the planner. It follows every call at its real addresses, and keeps
+for each stretch of memory the tensors whose values that stretch holds.
+"""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from tinsmith_codegen.ir import Tensor, dims
+from tinsmith_codegen.kernel import Access, Read, Scratch, Write
+from tinsmith_codegen.memory.chain import Chain
+from tinsmith_codegen.memory.plan import Plan
+from tinsmith_codegen.program import Branch, Fresh, Loop, Node, Step
+
+Content = tuple[object, int]
+"""Whose bytes these are, and the address at which its byte 0 would lie."""
+_SPACE = 1 << 40
+
+
+class Fault(Exception):
+    pass
+
+
+@dataclass
+class _Memory:
+    edges: list[int] = field(default_factory=lambda: [0])
+    contents: list[frozenset[Content]] = field(default_factory=lambda: [frozenset()])
+
+    def _split(self, address: int) -> int:
+        at = bisect.bisect_right(self.edges, address) - 1
+        if self.edges[at] != address:
+            at += 1
+            self.edges.insert(at, address)
+            self.contents.insert(at, self.contents[at - 1])
+        return at
+
+    def _range(self, start: int, end: int) -> range:
+        return range(self._split(start), self._split(end)) if start < end else range(0)
+
+    def holds(self, start: int, end: int, content: Content) -> bool:
+        return all(content in self.contents[at] for at in self._range(start, end))
+
+    def overwrite(self, start: int, end: int, content: Content) -> None:
+        if covered := self._range(start, end):
+            self.edges[covered.start : covered.stop] = [start]
+            self.contents[covered.start : covered.stop] = [frozenset([content])]
+
+    def add(self, start: int, end: int, content: Content) -> None:
+        for at in self._range(start, end):
+            self.contents[at] |= {content}
+
+    def disturb(self, start: int, end: int, content: Content) -> None:
+        """A write to some unknown part."""
+        for at in self._range(start, end):
+            self.contents[at] &= {content}
+
+    def copy(self) -> _Memory:
+        return _Memory([*self.edges], [*self.contents])
+
+    def meet(self, other: _Memory) -> None:
+        """Keep only what both hold."""
+        for edge in other.edges:
+            self._split(edge)
+        for at, edge in enumerate(self.edges):
+            self.contents[at] &= other.contents[bisect.bisect_right(other.edges, edge) - 1]
+
+
+def check(plan: Plan) -> None:
+    """Raises `Fault` at the first thing that is wrong."""
+    _Run(plan).whole_call()
+
+
+class _Run:
+    def __init__(self, plan: Plan) -> None:
+        self._plan, self._memory = plan, _Memory()
+        self._chains = {step: chain for chain in plan.chains for step in chain.steps}
+        owners = dict.fromkeys(place.owner for place in plan.places.values())
+        self._spaces = {owner: _SPACE * (n + 1) if owner else 0 for n, owner in enumerate(owners)}
+        self._first_rows: dict[int, int] = {}
+
+    def whole_call(self) -> None:
+        storage = self._plan.storage
+        state = [tensor for tensor in self._plan.places if tensor.is_state]
+        for tensor in (*state, *storage.inputs):
+            self._memory.overwrite(*self._bytes(Write(tensor)), self._content(tensor))
+        self._block(storage.block)
+        kept = storage.inputs if storage.options.external_io else ()
+        for tensor in (*storage.outputs, *state, *kept):
+            self._expect(*self._bytes(Read(tensor)), self._content(tensor), "the caller")
+
+    def _address(self, tensor: Tensor) -> int:
+        place = self._plan.places[tensor]
+        return self._spaces[place.owner] + place.offset
+
+    def _content(self, tensor: Tensor) -> Content:
+        return tensor, self._address(tensor)
+
+    def _bytes(self, access: Access) -> tuple[int, int]:
+        start, end = access.extent
+        return self._inside(access.tensor, self._address(access.tensor) + start, end - start)
+
+    def _inside(self, tensor: Tensor, start: int, size: int) -> tuple[int, int]:
+        place = self._plan.places[tensor]
+        limit = place.owner.max_bytes if place.owner else self._plan.size
+        if size and not 0 <= start - self._spaces[place.owner] <= limit - size:
+            raise Fault(f"{tensor.name!r} lies outside its memory")
+        if place.offset % min(max(tensor.dtype.size, 4), 8):
+            raise Fault(f"{tensor.name!r} is misaligned")
+        return start, start + size
+
+    def _expect(self, start: int, end: int, content: Content, reader: str) -> None:
+        if not self._memory.holds(start, end, content):
+            raise Fault(f"{reader} reads {content[0]!r} after it was overwritten")
+
+    def _block(self, block: Sequence[Node]) -> None:
+        for node in block:
+            if isinstance(node, Fresh) and node.tensor in self._plan.places:
+                self._memory.add(*self._bytes(Access(node.tensor)), self._content(node.tensor))
+            elif isinstance(node, Step):
+                self._step(node)
+            elif isinstance(node, Branch):
+                self._flag(node.flag)
+                before = self._memory.copy()
+                self._block(node.then)
+                after, self._memory = self._memory, before
+                self._block(node.otherwise)
+                self._memory.meet(after)
+            elif isinstance(node, Loop):
+                self._loop(node)
+
+    def _loop(self, loop: Loop) -> None:
+        """After one turn, only what held both before and after it can be relied on."""
+        before = self._memory.copy()
+        self._block([*loop.test, *loop.body])
+        self._memory.meet(before)
+        self._block(loop.test)
+        self._flag(loop.flag)
+        leaving = self._memory.copy()
+        self._block(loop.body)
+        self._memory = leaving
+
+    def _flag(self, flag: Tensor | None) -> None:
+        if flag is not None and not flag.is_constant:
+            self._expect(*self._bytes(Read(flag)), self._content(flag), "a test")
+
+    def _step(self, step: Step) -> None:
+        chain = self._chains.get(step)
+        if step in self._plan.storage.removed:
+            self._skip(step)
+        elif chain is None:
+            self._call(step)
+        elif step is chain.steps[-1]:
+            self._run_chain(chain)
+
+    def _skip(self, step: Step) -> None:
+        (source,), (target,) = step.kernel.reads, step.kernel.writes
+        if (
+            self._address(source.tensor) + source.offset
+            != self._address(target.tensor) + target.offset
+        ):
+            raise Fault(f"the copy in {step.operator.layer!r} is needed")
+        if any(source.tensor in chain.producers for chain in self._plan.chains):
+            return
+        self._expect(*self._bytes(source), self._content(source.tensor), step.operator.layer)
+        self._memory.add(*self._bytes(target), self._content(target.tensor))
+
+    def _run_chain(self, chain: Chain) -> None:
+        self._first_rows = dict.fromkeys(range(len(chain.steps)), 0)
+        for call in chain.calls:
+            step, first = chain.steps[call.member], self._first_rows[call.member]
+            if chain.readers[call.member] and call.end - first > chain.capacities[call.member]:
+                start, row = (
+                    self._address(step.kernel.writes[0].tensor),
+                    chain.row_bytes(call.member),
+                )
+                kept, moved = (call.begin - call.keep) * row, start + (call.keep - first) * row
+                self._expect(moved, moved + kept, (step, start - first * row), "a rolling buffer")
+                self._memory.overwrite(start, start + kept, (step, start - call.keep * row))
+                self._first_rows[call.member] = call.keep
+            self._call(step, chain, call.begin, call.end)
+
+    def _touched(
+        self, access: Access, chain: Chain | None, begin: int, end: int
+    ) -> tuple[int, int, Content]:
+        tensor = access.tensor
+        if chain is None or access.rows is None:
+            return *self._bytes(access), self._content(tensor)
+        (first, last), row = access.rows.span(begin, end), dims.upper(access.rows.bytes)
+        owner, origin = self._content(tensor)
+        if tensor in chain.producers:
+            producer = chain.producers[tensor]
+            owner, origin = chain.steps[producer], origin - self._first_rows[producer] * row
+        return *self._inside(tensor, origin + first * row, (last - first) * row), (owner, origin)
+
+    def _scratch(self, step: Step) -> Iterator[tuple[int, int, Content, Scratch]]:
+        for name, scratch in step.kernel.arguments.items():
+            if isinstance(scratch, Scratch):
+                start = self._plan.scratch[step, name]
+                end = start + self._plan.storage.scratch_bytes(step, scratch)
+                if not 0 <= start <= end <= self._plan.size:
+                    raise Fault(f"the scratch of {step.operator.layer!r} lies outside the arena")
+                yield start, end, ((step, name), start), scratch
+
+    def _call(self, step: Step, chain: Chain | None = None, begin: int = 0, end: int = 0) -> None:
+        kernel, layer, memory = step.kernel, repr(step.operator.layer), self._memory
+        touched = {
+            name: (access, *self._touched(access, chain, begin, end))
+            for name, access in kernel.arguments.items()
+            if isinstance(access, Access) and not access.tensor.is_constant
+        }
+        written = [entry for entry in touched.values() if isinstance(entry[0], Write)]
+        scratches = list(self._scratch(step))
+        taken = {start for _, start, _, _ in written}
+        for access, start, stop, content in touched.values():
+            if isinstance(access, Read):
+                self._expect(start, stop, content, layer)
+        for start, stop, content, scratch in scratches:
+            if scratch.persistent and begin > 0:
+                self._expect(start, stop, content, layer)
+        for start, stop, content, _ in scratches:
+            memory.overwrite(start, stop, content)
+        for access, start, stop, content in written:
+            is_exact = isinstance(access, Write) and access.fills_extent
+            (memory.overwrite if is_exact else memory.disturb)(start, stop, content)
+        # All that it reads and writes must also have lasted through the call.
+        for name, (access, start, stop, content) in touched.items():
+            if not (name in kernel.in_place and start in taken):
+                if isinstance(access, Read) or (isinstance(access, Write) and access.fills_extent):
+                    self._expect(start, stop, content, layer)
+        for start, stop, content, _ in scratches:
+            self._expect(start, stop, content, layer)

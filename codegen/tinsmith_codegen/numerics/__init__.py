@@ -1,0 +1,1 @@
+"""The reference kernels' arithmetic, evaluated at build time."""

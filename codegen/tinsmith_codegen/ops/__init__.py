@@ -1,0 +1,1 @@
+"""One declaration for each operator, grouped by family."""

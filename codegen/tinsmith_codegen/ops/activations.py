@@ -1,0 +1,205 @@
+"""Activation functions."""
+
+from __future__ import annotations
+
+import math
+from typing import ClassVar
+
+import numpy as np
+
+from tinsmith_codegen.formula import Formula, Function
+from tinsmith_codegen.ir import Array, DType, Tensor
+from tinsmith_codegen.numerics import transcendental
+from tinsmith_codegen.numerics.fixed_point import Scale, round_away, rounding_shift
+from tinsmith_codegen.ops.arithmetic import centred, stored
+from tinsmith_codegen.ops.common import Activation, float_limits
+from tinsmith_codegen.ops.declaration import FLOAT, QUANTIZED
+from tinsmith_codegen.ops.unary import EXP, Unary
+
+SIGMOID_TABLE = transcendental.sigmoid_table()
+LOGISTIC = Function(
+    "tin_logisticf({0})", lambda x: 1 / (1 + np.exp(-x)), "tin_vf_logistic({0})", 45
+)
+TANH = Function("tin_tanhf({0})", np.tanh, "tin_vf_tanh({0})", 45)
+LOGISTIC_16 = Function("tin_logistic16({table}, {0})", None, cycles=20, table=SIGMOID_TABLE)
+TANH_16 = Function("tin_tanh16({table}, {0})", None, cycles=20, table=SIGMOID_TABLE)
+_ERF = Function("tin_erff({0})", np.vectorize(math.erf, [np.float64]), "tin_vf_erf({0})", 50)
+_SHIFT_ROUNDING = Function("(({0} + (1 << {1} >> 1)) >> {1})", None, cycles=2)
+
+
+class Relu(Unary, kind="RELU"):
+    types = FLOAT + QUANTIZED
+    activation: ClassVar[int] = Activation.RELU
+
+    def limits(self) -> tuple[float, float]:
+        return float_limits(self.activation)
+
+    def real(self, x: Formula) -> Formula:
+        return x.clamp(*self.limits())
+
+    def stored_limits(self, output: Tensor) -> tuple[int, int]:
+        steps = round_away(np.float32(self.limits()) / np.float32(output.scale))
+        low, high = np.clip(steps + output.zero_point, *output.dtype.limits)
+        return int(low), int(high)
+
+    def quantized(self, source: Tensor, output: Tensor, x: Formula) -> Formula:
+        ratio = source.scale / output.scale
+        by_micro = self.activation == Activation.RELU and output.dtype is not DType.UINT8
+        scaled = centred(x, source).rescale(Scale.of(ratio if by_micro else np.float32(ratio)))
+        return (scaled + output.zero_point).clamp(*self.stored_limits(output))
+
+
+class Relu6(Relu, kind="RELU6"):
+    activation = Activation.RELU6
+
+
+class ReluN1To1(Relu, kind="RELU_N1_TO_1"):
+    activation = Activation.RELU_N1_TO_1
+
+
+class Relu0To1(Relu, kind="RELU_0_TO_1"):
+    activation = Activation.NONE
+
+    def limits(self) -> tuple[float, float]:
+        return 0.0, 1.0
+
+
+class LeakyRelu(Unary, kind="LEAKY_RELU"):
+    types = FLOAT + QUANTIZED
+    alpha: float = 0.0
+
+    def real(self, x: Formula) -> Formula:
+        return x.by_sign(x * self.alpha)
+
+    def quantized(self, source: Tensor, output: Tensor, x: Formula) -> Formula:
+        reals = [source.scale / output.scale, source.scale * self.alpha / output.scale]
+        if output.dtype is DType.UINT8:
+            product = np.float32(source.scale * self.alpha)
+            reals = [float(np.float32(reals[0])), float(product / np.float32(output.scale))]
+        steps = centred(x, source)
+        negative = steps.apply(Function("({0} < 0)", lambda x: x < 0), dtype=DType.BOOL)
+        positive, leaked = (steps.rescale(Scale.of(real)) for real in reals)
+        return stored(negative.where(leaked, positive), output)
+
+
+class Elu(Unary, kind="ELU"):
+    types = (*FLOAT, DType.INT8)
+
+    def real(self, x: Formula) -> Formula:
+        return x.by_sign(x.apply(Function("tin_expm1f({0})", np.expm1, cycles=35)))
+
+    def narrow(self, source: Tensor, output: Tensor, steps: Array) -> Array:
+        x = Formula(DType.FLOAT32)
+        values = np.float32(source.scale) * steps.astype(np.float32)
+        reals = x.by_sign(x.apply(EXP) - 1).evaluate(values)
+        return np.asarray(round_away(reals / np.float32(output.scale)) + output.zero_point)
+
+
+class Gelu(Unary, kind="GELU"):
+    types = FLOAT + QUANTIZED
+    approximate: bool = False
+
+    def real(self, x: Formula) -> Formula:
+        if self.approximate:
+            curve = ((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)).apply(TANH)
+        else:
+            curve = (x * math.sqrt(0.5)).apply(_ERF)
+        return x * 0.5 * (curve + 1)
+
+
+def _high_multiply16(a: Array, b: int) -> Array:
+    return np.asarray(np.minimum((a * b + 2**14) >> 15, 32767))
+
+
+class HardSwish(Unary, kind="HARD_SWISH"):
+    types = (*FLOAT, DType.INT8, DType.UINT8)
+
+    def real(self, x: Formula) -> Formula:
+        return x * (x + 3).clamp(0, 6) * (1 / 6)
+
+    def narrow(self, source: Tensor, output: Tensor, steps: Array) -> Array:
+        def short(divisor: float) -> tuple[int, int]:
+            scale = Scale.of(np.float32(source.scale / 128) / np.float32(divisor))
+            return min((scale.multiplier + 2**15) >> 16, 32767), scale.shift
+
+        (multiplier, shift), (gate_multiplier, gate_shift) = short(output.scale), short(3 / 32768)
+        gate = np.clip(steps << 7 << max(gate_shift - 1, 0), -32768, 32767)
+        gate = _high_multiply16(gate, gate_multiplier)
+        gate = (
+            np.clip(gate * 2, -32768, 32767)
+            if gate_shift > 0
+            else rounding_shift(gate, -gate_shift)
+        )
+        product = ((gate + 2**15) >> 1) * _high_multiply16(steps << 7, multiplier)
+        truncated = np.sign(product) * (np.abs(product) >> 15)
+        scaled = rounding_shift(truncated << max(shift, 0), max(-shift, 0))
+        return np.asarray(scaled + output.zero_point)
+
+
+class _Sigmoidal(Unary):
+    types = FLOAT + QUANTIZED
+    function: ClassVar[Function]
+    function_16: ClassVar[Function]
+    exact_shifts: ClassVar[tuple[int, ...]]
+
+    def real(self, x: Formula) -> Formula:
+        return x.apply(self.function)
+
+    def _q4_input(self, source: Tensor, steps: Array) -> tuple[Array, Array]:
+        """The inputs in Q4.27, and where they are too large for it."""
+        scale = Scale.of(source.scale * 2**27)
+        is_outside = np.abs(steps) >= math.floor(15 * 2.0 ** (27 - scale.shift))
+        return scale(np.where(is_outside, 0, steps)), is_outside
+
+    def wide(self, source: Tensor, output: Tensor, x: Formula) -> Formula:
+        return self.of_int16(x, source.scale)
+
+    def of_int16(self, x: Formula, scale: float) -> Formula:
+        """The table wants its input in steps of 1 / (3 * 4096)."""
+        power = math.log2(abs(scale)) + 12
+        multiplier, shift = scale * 4096 * 3, 0
+        if abs(power - round(power)) < 1e-3 and round(power) in self.exact_shifts:
+            multiplier = 3 << round(power)
+        else:
+            while multiplier <= 32767 / 2 and shift <= 30:
+                multiplier, shift = multiplier * 2, shift + 1
+        return self._scaled(x, multiplier, shift)
+
+    def of_power_of_two(self, x: Formula, power: int) -> Formula:
+        """For an input whose scale is `2**(power - 12)`."""
+        return self._scaled(x, 3 << max(power, 0), max(-power, 0))
+
+    def _scaled(self, x: Formula, multiplier: float, shift: int) -> Formula:
+        wide = x.to(DType.INT32 if multiplier <= 32767 and shift < 31 else DType.INT64)
+        steps = wide * int(min(multiplier, 2**31 - 1))
+        if shift:
+            steps = steps.apply(_SHIFT_ROUNDING, min(shift, 30))
+        if steps.dtype is DType.INT64:
+            steps = steps.clamp(-(2**20), 2**20).to(DType.INT32)
+        return steps.apply(self.function_16)
+
+
+class Logistic(_Sigmoidal, kind="LOGISTIC"):
+    function = LOGISTIC
+    function_16 = LOGISTIC_16
+    exact_shifts = (0,)
+
+    def narrow(self, source: Tensor, output: Tensor, steps: Array) -> Array:
+        if output.dtype is DType.UINT8:
+            return super().narrow(source, output, steps)
+        values, is_outside = self._q4_input(source, steps)
+        results = rounding_shift(transcendental.logistic(values, 4), 23) - 128
+        return np.where(is_outside, np.where(steps > 0, 127, -128), results)
+
+
+class Tanh(_Sigmoidal, kind="TANH"):
+    function = TANH
+    function_16 = TANH_16
+    exact_shifts = (0, 1)
+
+    def narrow(self, source: Tensor, output: Tensor, steps: Array) -> Array:
+        if output.dtype is DType.UINT8:
+            return super().narrow(source, output, steps)
+        values, is_outside = self._q4_input(source, steps)
+        results = rounding_shift(transcendental.tanh(values, 4), 24)
+        return np.where(is_outside, np.where(steps > 0, 127, -128), results)

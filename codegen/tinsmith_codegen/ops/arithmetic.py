@@ -1,0 +1,308 @@
+"""Elementwise arithmetic on two or more tensors."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from tinsmith_codegen.formula import Formula, Function
+from tinsmith_codegen.ir import Array, DType, Operator, Tensor, dims
+from tinsmith_codegen.numerics import transcendental
+from tinsmith_codegen.numerics.fixed_point import Scale
+from tinsmith_codegen.ops.common import float_limits, is_quantized, quantized_limits
+from tinsmith_codegen.ops.declaration import FLOAT, INDICES, NUMBERS, constraint
+from tinsmith_codegen.ops.elementwise import Elementwise
+from tinsmith_codegen.primitives import Map, QuantizedAdd, QuantizedMultiply
+
+IS_ZERO = Function("({0} == 0)", lambda x: x == 0)
+
+
+def wrapping(symbol: str, numpy: Callable[..., Any], dtype: DType) -> Function:
+    """Signed overflow is undefined in C, so integers are combined as unsigned ones."""
+    unsigned = "uint64_t" if dtype.size == 8 else "uint32_t"
+    return Function(f"({{type}})(({unsigned}){{0}} {symbol} ({unsigned}){{1}})", numpy)
+
+
+def centred(x: Formula, tensor: Tensor) -> Formula:
+    return x.to(DType.INT32) - tensor.zero_point
+
+
+def stored(x: Formula, output: Tensor, activation: int = 0) -> Formula:
+    return (x + output.zero_point).clamp(*quantized_limits(activation, output))
+
+
+class Binary(Elementwise):
+    types = NUMBERS
+    arity = 2
+    on_lengths: ClassVar[Callable[[Any, Any], Any] | None] = None
+
+    fused_activation_function: int = 0
+
+    def real(self, a: Formula, b: Formula) -> Formula:
+        raise NotImplementedError
+
+    def integer(self, a: Formula, b: Formula) -> Formula:
+        return self.real(a, b)
+
+    def quantized(self, op: Operator, a: Formula, b: Formula) -> Formula:
+        return self.integer(a, b)
+
+    def formula(self, op: Operator, *inputs: Formula) -> Formula:
+        if is_quantized(op.input(0)) and is_quantized(op.output):
+            return self.quantized(op, *inputs)
+        low, high = float_limits(self.fused_activation_function)
+        if op.output.dtype is DType.FLOAT32:
+            return self.real(*inputs).clamp(low, high)
+        whole = [limit if math.isinf(limit) else int(limit) for limit in (low, high)]
+        return self.integer(*inputs).clamp(*whole)
+
+    def evaluate(self, op: Operator, *inputs: Array) -> Sequence[Array] | None:
+        if not any(value.dtype == object for value in inputs):
+            return super().evaluate(op, *inputs)
+        function = type(self).on_lengths
+        if function is None or self.fused_activation_function:
+            return None
+        return [np.asarray(np.frompyfunc(function, 2, 1)(*inputs), object)]
+
+
+class Add(Binary, kind="ADD"):
+    evaluates_lengths = True
+    on_lengths = lambda a, b: a + b  # noqa: E731
+    subtracts: ClassVar[bool] = False
+
+    def real(self, a: Formula, b: Formula) -> Formula:
+        return a + b
+
+    def integer(self, a: Formula, b: Formula) -> Formula:
+        return a.apply(wrapping("+", np.add, a.dtype), b)
+
+    def _scaling(self, op: Operator) -> tuple[int, tuple[Scale, Scale, Scale]]:
+        first, second = op.input(0).scale, op.input(1).scale
+        shift, common = 15 if op.output.dtype is DType.INT16 else 20, 2 * max(first, second)
+        reals = first / common, second / common, common / (2**shift * op.output.scale)
+        return shift, (Scale.of(reals[0]), Scale.of(reals[1]), Scale.of(reals[2]))
+
+    def quantized(self, op: Operator, a: Formula, b: Formula) -> Formula:
+        shift, scales = self._scaling(op)
+        a = (centred(a, op.input(0)) * 2**shift).rescale(scales[0])
+        b = (centred(b, op.input(1)) * 2**shift).rescale(scales[1])
+        total = self.real(a, b).rescale(scales[2])
+        return stored(total, op.output, self.fused_activation_function)
+
+    def map(self, op: Operator) -> Map:
+        if not (is_quantized(op.input(0)) and is_quantized(op.output)):
+            return super().map(op)
+        shift, scales = self._scaling(op)
+        return QuantizedAdd(
+            op.output,
+            tuple(op.operands),
+            self.whole_formula(op),
+            left_shift=shift,
+            scales=scales,
+            subtracts=self.subtracts,
+            limits=quantized_limits(self.fused_activation_function, op.output),
+        )
+
+
+class Sub(Add, kind="SUB"):
+    on_lengths = lambda a, b: a - b  # noqa: E731
+    subtracts = True
+
+    def real(self, a: Formula, b: Formula) -> Formula:
+        return a - b
+
+    def integer(self, a: Formula, b: Formula) -> Formula:
+        return a.apply(wrapping("-", np.subtract, a.dtype), b)
+
+
+class Mul(Binary, kind="MUL"):
+    evaluates_lengths = True
+    on_lengths = lambda a, b: a * b  # noqa: E731
+
+    def real(self, a: Formula, b: Formula) -> Formula:
+        return a * b
+
+    def integer(self, a: Formula, b: Formula) -> Formula:
+        return a.apply(wrapping("*", np.multiply, a.dtype), b)
+
+    def _scale(self, op: Operator) -> Scale:
+        first, second, output = op.input(0).scale, op.input(1).scale, op.output.scale
+        if op.output.dtype is DType.UINT8:
+            return Scale.of(np.float32(first) * np.float32(second) / np.float32(output))
+        return Scale.of(first * second / output)
+
+    def quantized(self, op: Operator, a: Formula, b: Formula) -> Formula:
+        product = centred(a, op.input(0)) * centred(b, op.input(1))
+        return stored(product.rescale(self._scale(op)), op.output, self.fused_activation_function)
+
+    def map(self, op: Operator) -> Map:
+        if not (is_quantized(op.input(0)) and is_quantized(op.output)):
+            return super().map(op)
+        limits = quantized_limits(self.fused_activation_function, op.output)
+        whole, scale = self.whole_formula(op), self._scale(op)
+        return QuantizedMultiply(op.output, tuple(op.operands), whole, scale=scale, limits=limits)
+
+
+class _Dividing(Binary):
+    def invalid(self, op: Operator, *inputs: Formula) -> Formula | None:
+        divisor = op.input(1)
+        zero = divisor.zero_point if is_quantized(divisor) else 0
+        if divisor.dtype is DType.FLOAT32 or (divisor.is_constant and zero not in divisor.value):
+            return None
+        return (inputs[1] - zero).apply(IS_ZERO, dtype=DType.BOOL)
+
+
+def _truncated(a: Array, b: Array) -> Array:
+    return np.asarray((a - np.fmod(a, b)) // b)
+
+
+def _integer_function(name: str, numpy: Callable[..., Any], dtype: DType) -> Function:
+    return Function(
+        f"({{type}})tin_{name}{max(8 * dtype.size, 32)}({{0}}, {{1}})", numpy, cycles=12
+    )
+
+
+_QUOTIENT = Function("tin_quotient({0}, {1}, {2}, {3})", transcendental.quotient, cycles=90)
+
+
+class Div(_Dividing, kind="DIV"):
+    def real(self, a: Formula, b: Formula) -> Formula:
+        return a / b
+
+    def integer(self, a: Formula, b: Formula) -> Formula:
+        return a.apply(_integer_function("divide", _truncated, a.dtype), b)
+
+    def quantized(self, op: Operator, a: Formula, b: Formula) -> Formula:
+        first, second, output = (np.float32(t.scale) for t in (*op.operands, op.output))
+        scale = Scale.of(first / (second * output))
+        divisor = centred(b, op.input(1))
+        quotient = centred(a, op.input(0)).apply(_QUOTIENT, divisor, scale.multiplier, scale.shift)
+        return stored(quotient, op.output, self.fused_activation_function)
+
+
+FLOOR = Function("tin_floorf({0})", np.floor, cycles=8)
+
+
+class FloorDiv(_Dividing, kind="FLOOR_DIV"):
+    types = (*FLOAT, DType.INT8, DType.INT16, *INDICES)
+    evaluates_lengths = True
+    on_lengths = lambda a, b: a // b  # noqa: E731
+
+    def real(self, a: Formula, b: Formula) -> Formula:
+        return (a / b).apply(FLOOR)
+
+    def integer(self, a: Formula, b: Formula) -> Formula:
+        return a.apply(_integer_function("floor_divide", np.floor_divide, a.dtype), b)
+
+
+class FloorMod(FloorDiv, kind="FLOOR_MOD"):
+    on_lengths = lambda a, b: a - a // b * b  # noqa: E731
+
+    def real(self, a: Formula, b: Formula) -> Formula:
+        return a.apply(Function("tin_floor_modf({0}, {1})", np.mod, cycles=40), b)
+
+    def integer(self, a: Formula, b: Formula) -> Formula:
+        return a.apply(_integer_function("floor_mod", np.mod, a.dtype), b)
+
+
+class Pow(Binary, kind="POW"):
+    types = (*FLOAT, DType.INT32)
+
+    def invalid(self, op: Operator, *inputs: Formula) -> Formula | None:
+        is_negative = Function("({0} < 0)", lambda x: x < 0)
+        return (
+            inputs[1].apply(is_negative, dtype=DType.BOOL) if op.output.dtype.is_integer else None
+        )
+
+    def real(self, a: Formula, b: Formula) -> Formula:
+        return a.apply(Function("tin_powf({0}, {1})", np.power, cycles=120), b)
+
+    def integer(self, a: Formula, b: Formula) -> Formula:
+        return a.apply(Function("tin_power32({0}, {1})", np.power, cycles=30), b)
+
+
+class Atan2(Binary, kind="ATAN2"):
+    types = FLOAT
+
+    def real(self, a: Formula, b: Formula) -> Formula:
+        return a.apply(Function("tin_atan2f({0}, {1})", np.arctan2, cycles=90), b)
+
+
+class Maximum(Binary, kind="MAXIMUM"):
+    evaluates_lengths = True
+    on_lengths = dims.maximum
+
+    def real(self, a: Formula, b: Formula) -> Formula:
+        return a.maximum(b)
+
+
+class Minimum(Binary, kind="MINIMUM"):
+    evaluates_lengths = True
+    on_lengths = dims.minimum
+
+    def real(self, a: Formula, b: Formula) -> Formula:
+        return a.minimum(b)
+
+
+class SquaredDifference(Binary, kind="SQUARED_DIFFERENCE"):
+    types = (*FLOAT, DType.INT8, DType.INT16, DType.INT32)
+
+    def real(self, a: Formula, b: Formula) -> Formula:
+        difference = a - b
+        return difference * difference
+
+    def integer(self, a: Formula, b: Formula) -> Formula:
+        difference = Sub().integer(a, b)
+        return Mul().integer(difference, difference)
+
+    def quantized(self, op: Operator, a: Formula, b: Formula) -> Formula:
+        first, second = op.operands
+        shift, common = 7 if first.dtype is DType.INT8 else 0, 2 * max(first.scale, second.scale)
+        a = (centred(a, first) * 2**shift).rescale(Scale.of(first.scale / common))
+        b = (centred(b, second) * 2**shift).rescale(Scale.of(second.scale / common))
+        scale = Scale.of(common * common / (4**shift * op.output.scale))
+        return stored(self.real(a, b).rescale(scale), op.output)
+
+
+class PRelu(Binary, kind="PRELU"):
+    types = (*FLOAT, DType.INT8, DType.UINT8, DType.INT16)
+
+    def inputs_agree(self, op: Operator) -> bool:
+        return op.input(0).dtype.is_integer == op.input(1).dtype.is_integer
+
+    def real(self, a: Formula, b: Formula) -> Formula:
+        return a.by_sign(a * b)
+
+    def quantized(self, op: Operator, a: Formula, b: Formula) -> Formula:
+        source, alpha, output = *op.operands, op.output
+        reals = [source.scale / output.scale, source.scale * alpha.scale / output.scale]
+        if output.dtype is DType.UINT8:
+            product = np.float32(source.scale * alpha.scale)
+            reals = [float(np.float32(reals[0])), float(product / np.float32(output.scale))]
+        x = centred(a, source)
+        negative = (x * centred(b, alpha)).rescale(Scale.of(reals[1]))
+        is_negative = x.apply(Function("({0} < 0)", lambda x: x < 0), dtype=DType.BOOL)
+        return stored(is_negative.where(negative, x.rescale(Scale.of(reals[0]))), output)
+
+
+class AddN(Elementwise, kind="ADD_N"):
+    types = (*FLOAT, DType.INT8, DType.INT32)
+    arity = None
+
+    @constraint
+    def has_one_scale(self, op: Operator) -> bool:
+        """Quantised inputs must all have the same scale."""
+        return len({tensor.quantization for tensor in op.operands}) == 1
+
+    def formula(self, op: Operator, *inputs: Formula) -> Formula:
+        if not is_quantized(op.output):
+            add = Add().real if op.output.dtype is DType.FLOAT32 else Add().integer
+            return functools.reduce(add, inputs)
+        first = op.input(0)
+        terms = [(centred(x, first) * 2**20).rescale(Scale.of(0.5)) for x in inputs]
+        total = functools.reduce(Add().integer, terms)
+        return stored(total.rescale(Scale.of(2 * first.scale / 2**20 / op.output.scale)), op.output)

@@ -1,0 +1,318 @@
+"""Loops and branches. Inference specialises each subgraph to the arguments that it is given."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import astuple, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tinsmith_codegen.errors import InvalidLayer
+from tinsmith_codegen.ir import Dim, DType, Length, Operator, Shape, Subgraph, Tensor, dims
+from tinsmith_codegen.ir.dims import Symbol
+from tinsmith_codegen.ir.graph import clone
+from tinsmith_codegen.ops import trip_count
+from tinsmith_codegen.ops.common import expect, for_each
+from tinsmith_codegen.ops.declaration import Untyped, operator
+from tinsmith_codegen.ops.lengths import assign
+from tinsmith_codegen.ops.lists import Contents
+from tinsmith_codegen.primitives import Copy, View
+from tinsmith_codegen.program import Branch, Loop, Node
+
+if TYPE_CHECKING:
+    from tinsmith_codegen.inference import Scope
+
+_MOST_TRIALS = 8
+
+
+def _is_passed(tensor: Tensor) -> bool:
+    """Known values and handles need not be handed to a subgraph at run time."""
+    return tensor.known is None and tensor.dtype is not DType.RESOURCE
+
+
+def _standing_for(tensor: Tensor, scope: Scope, suffix: str) -> Tensor:
+    twin = tensor.like(suffix)
+    twin.items = tensor.items
+    fact = scope.facts.get(tensor)
+    scope.facts[twin] = Contents(fact.count) if isinstance(fact, Contents) else fact
+    return twin
+
+
+def specialise(subgraph: Subgraph, arguments: Sequence[Tensor], scope: Scope) -> Subgraph:
+    """An inferred copy, whose inputs are only the arguments that must be passed."""
+    expect(len(arguments) == len(subgraph.inputs), "its subgraph takes other arguments")
+    body = clone(subgraph, {t: t for s in subgraph.walk() for t in s.tensors() if t.is_state})
+    inner = scope.child()
+    bound = [
+        _standing_for(outer, scope, "inside")
+        if outer.known is None
+        else inner.known(outer, outer.known)
+        for outer in arguments
+    ]
+    results = inner.inline(body, bound)
+    result = Subgraph(body.name, [tensor for tensor in bound if _is_passed(tensor)], results, [])
+    inner.infer(result)
+    return result
+
+
+def _varying(variable: Tensor, value: Tensor) -> list[tuple[Symbol, Dim]]:
+    """The lengths to set so that `variable` takes the shape of `value`."""
+    if variable.items is not None:
+        return []
+    pairs = zip(variable.shape, value.shape, strict=True)
+    return [(dims.symbols(own).pop(), size) for own, size in pairs if own != size]
+
+
+def _transfer(values: Sequence[Tensor], variables: Sequence[Tensor]) -> Iterator[Node]:
+    """Copies all at once: a value may be another of the variables."""
+    values = list(values)
+    for index, value in enumerate(values):
+        if value in variables and value is not variables[index]:
+            values[index] = value.like("swapped")
+            yield Copy.whole(value, values[index])
+    assigned = []
+    for value, variable in zip(values, variables, strict=True):
+        if value is not variable:
+            yield Copy.whole(value, variable)
+            assigned += _varying(variable, value)
+    if assigned:
+        yield assign(assigned)
+
+
+def _is_flag(tensor: Tensor) -> bool:
+    return tensor.dtype is DType.BOOL and tensor.elements == 1
+
+
+class If(Untyped, kind="IF"):
+    def must_run(self, op: Operator) -> bool:
+        return not all(tensor.is_static for tensor in op.outputs)
+
+    def expand(self, op: Operator, scope: Scope) -> Sequence[Tensor] | None:
+        flag, *arguments = op.operands
+        expect(_is_flag(flag), "its condition must be one truth value")
+        if flag.is_constant:
+            return scope.inline(op.subgraphs[0 if flag.value.all() else 1], arguments)
+        op.subgraphs = [specialise(branch, arguments, scope) for branch in op.subgraphs]
+        results = zip(op.outputs, *(branch.outputs for branch in op.subgraphs), strict=True)
+        for output, first, second in results:
+            if scope.findings.doubtful & {first, second}:
+                scope.findings.doubtful.add(output)
+                continue
+            expect(
+                (first.dtype, first.rank, first.items) == (second.dtype, second.rank, second.items),
+                "its branches must give results of the same types and ranks, and the same lists",
+            )
+            expect(first.dtype is not DType.RESOURCE, "it cannot choose between variables")
+            output.dtype, output.items = first.dtype, first.items
+            output.shape = tuple(
+                a
+                if a == b
+                else scope.graph.new_length(output.name, 0, max(map(dims.upper, (a, b))))
+                for a, b in zip(first.shape, second.shape, strict=True)
+            )
+        op.inputs = [flag, *filter(_is_passed, arguments)]
+        scope.emit(op)
+        return op.outputs
+
+    def lower(self, op: Operator) -> Iterator[Node]:
+        flag, *arguments = op.operands
+        then, otherwise = (
+            [*_transfer(arguments, branch.inputs), branch, *_transfer(branch.outputs, op.outputs)]
+            for branch in op.subgraphs
+        )
+        yield Branch(flag, then, otherwise)
+
+
+class Composite(Untyped, kind="STABLEHLO_COMPOSITE"):
+    def expand(self, op: Operator, scope: Scope) -> Sequence[Tensor] | None:
+        return scope.inline(op.subgraphs[0], op.operands)
+
+
+class While(Untyped, kind="WHILE"):
+    def expand(self, op: Operator, scope: Scope) -> Sequence[Tensor] | None:
+        (test, body), starts = op.subgraphs, op.operands
+        sizes = {
+            len(starts),
+            len(op.outputs),
+            len(body.inputs),
+            len(body.outputs),
+            len(test.inputs),
+        }
+        expect(len(sizes) == len(test.outputs) == 1, "its subgraphs take other arguments")
+        trips = trip_count.analyse(test, body, starts)
+        most = trips.most(scope.options.max_iterations)
+        scope.graph.new_length(f"turns of {op.layer}", 0, 2**31 - 1 if most is None else most)
+        turn = scope.graph.lengths[-1]
+        counters = {} if most is None else trips.counters
+        carried = [
+            index
+            for index, (old, new) in enumerate(zip(body.inputs, body.outputs, strict=True))
+            if old is not new and index not in counters
+        ]
+        variables = {index: _standing_for(starts[index], scope, "carried") for index in carried}
+
+        def arguments(turns: Dim, source: Scope) -> list[Tensor]:
+            values = [variables.get(index, start) for index, start in enumerate(starts)]
+            for index, counter in counters.items():
+                value = np.full(starts[index].fixed_shape, counter.after(turns), object)
+                values[index] = source.known(op.outputs[index], value)
+            return values
+
+        within = Length.of(replace(turn, high=max(turn.high - 1, 0)))
+        inner = arguments(within, scope.child())
+        step = self._settle(body, inner, variables, most, scope)
+        subgraphs = [replace(step, outputs=[step.outputs[index] for index in carried])]
+        if not trips.is_exact:
+            subgraphs.append(specialise(test, arguments(Length.of(turn), scope.child()), scope))
+            flag = subgraphs[1].outputs[0]
+            expect(
+                _is_flag(flag) or flag in scope.findings.doubtful,
+                "its test must be one truth value",
+            )
+        passed = [index for index, tensor in enumerate(inner) if _is_passed(tensor)]
+        for index, variable in variables.items():
+            output = op.outputs[index]
+            output.dtype, output.shape, output.items = (
+                variable.dtype,
+                variable.shape,
+                variable.items,
+            )
+            scope.facts[output] = scope.facts[variable]
+            if step.outputs[index] in scope.findings.doubtful:
+                scope.findings.doubtful.add(output)
+        limit = scope.options.max_iterations
+        options = Iterate(
+            turn,
+            trips.count if trips.is_exact else None,
+            None if trips.ends_within(limit) else limit,
+            tuple(passed.index(index) for index in carried),
+        )
+        loop = operator(options, [starts[i] for i in passed], *(op.outputs[i] for i in carried))
+        loop.subgraphs = subgraphs
+        scope.emit(loop)
+        ends = arguments(Length.of(turn) if options.count is None else options.count, scope)
+        return [op.outputs[index] if index in carried else end for index, end in enumerate(ends)]
+
+    def _settle(
+        self,
+        body: Subgraph,
+        arguments: list[Tensor],
+        variables: dict[int, Tensor],
+        most_turns: int | None,
+        scope: Scope,
+    ) -> Subgraph:
+        """Infer the body until what it hands on fits what it was given."""
+        lists = [tensor.items for tensor in arguments if tensor.items]
+        own: set[Dim] = set()
+        for _ in range(_MOST_TRIALS):
+            before = [astuple(items) for items in lists]
+            length_count, problem_count = len(scope.graph.lengths), len(scope.findings.problems)
+            step = specialise(body, arguments, scope)
+            if len(scope.findings.problems) > problem_count:
+                return step
+            changed = before != [astuple(items) for items in lists]
+            widened = []
+            for index, variable in variables.items():
+                result = step.outputs[index]
+                expect(
+                    (result.dtype, result.rank, result.items)
+                    == (variable.dtype, variable.rank, variable.items)
+                    and result.dtype is not DType.RESOURCE,
+                    "each value that it carries must keep its type and rank",
+                )
+                old, new = scope.facts[variable], scope.facts.get(result)
+                if isinstance(old, Contents) and old.count is not None:
+                    if new is None or new.count != old.count:
+                        scope.facts[variable], changed = Contents(None), True
+                for axis, (size, next_size) in enumerate(
+                    zip(variable.shape, result.shape, strict=True)
+                ):
+                    if size != next_size and size not in own:
+                        widened.append((variable, axis, next_size))
+            if not changed and not widened:
+                return step
+            del scope.graph.lengths[length_count:]
+            for variable, axis, next_size in widened:
+                size = self._varying_size(variable, axis, next_size, most_turns, scope)
+                own.add(size)
+                variable.shape = (*variable.shape[:axis], size, *variable.shape[axis + 1 :])
+        raise InvalidLayer("its shapes do not settle; give its values fixed shapes in the source")
+
+    def _varying_size(
+        self, variable: Tensor, axis: int, next_size: Dim, most_turns: int | None, scope: Scope
+    ) -> Length:
+        first = variable.shape[axis]
+        growth, most = dims.upper(next_size - first), dims.upper(first)
+        if growth > 0 and scope.options.max_items is None and most_turns is not None:
+            most += growth * most_turns
+        elif growth > 0:
+            most = max(most, scope.most_items(f"the size that {variable.name!r} grows to"))
+        return scope.graph.new_length(variable.name, 0, most)
+
+
+class Iterate(Untyped, kind="ITERATE"):
+    """An inferred WHILE. Its subgraphs are the body and, unless the count is known, the test."""
+
+    is_internal = True
+
+    turn: Symbol
+    count: Dim | None
+    limit: int | None
+    carried: tuple[int, ...]
+    """For each output, the input that it starts from."""
+
+    def must_run(self, op: Operator) -> bool:
+        """Later sizes and counters may be in terms of the number of turns."""
+        return self.count is None or not all(tensor.is_static for tensor in op.outputs)
+
+    def lower(self, op: Operator) -> Iterator[Node]:
+        body, *tests = op.subgraphs
+        variables = [body.inputs[index] for index in self.carried]
+        yield from _transfer(op.operands, body.inputs)
+        loop = Loop(self.turn, [body, *_transfer(body.outputs, variables)], self.count)
+        loop.limit = self.limit
+        for test in tests:
+            loop.test, loop.flag = [*_transfer(body.inputs, test.inputs), test], test.outputs[0]
+        yield loop
+        yield from _transfer(variables, op.outputs)
+
+
+class Repeat(Untyped, kind="REPEAT"):
+    """One subgraph over `count` sets of arguments. Inputs and outputs are listed set by set."""
+
+    is_internal = True
+    count: int
+
+    def shapes(self, op: Operator, scope: Scope) -> Sequence[Shape]:
+        body = specialise(op.subgraphs[0], op.operands[: len(op.inputs) // self.count], scope)
+        op.subgraphs = [body]
+        return [tensor.fixed_shape for tensor in body.outputs] * self.count
+
+    def lower(self, op: Operator) -> Iterator[Node]:
+        (body,) = op.subgraphs
+
+        def table(tensor: Tensor) -> Tensor:
+            # Whole words, so that each entry can be the caller's own tensor and need no copy.
+            words = -(-tensor.max_bytes // 4) * 4
+            return tensor.like("table", shape=(self.count, -(-words // tensor.dtype.size)))
+
+        def entry(table: Tensor, index: Dim) -> View:
+            return View(table, index * table.shape[1])
+
+        arguments, results = [*map(table, body.inputs)], [*map(table, body.outputs)]
+
+        def turn(index: Dim) -> Iterator[Node]:
+            for tensor, stored in zip(body.inputs, arguments, strict=True):
+                yield Copy.strided(entry(stored, index), View(tensor), tensor.shape)
+            yield body
+            for tensor, stored in zip(body.outputs, results, strict=True):
+                yield Copy.strided(View(tensor), entry(stored, index), tensor.shape)
+
+        for position, tensor in enumerate(op.operands):
+            index, which = divmod(position, len(arguments))
+            yield Copy.strided(View(tensor), entry(arguments[which], index), tensor.shape)
+        yield from for_each(self.count, turn, depth=2)
+        for position, tensor in enumerate(op.outputs):
+            index, which = divmod(position, len(results))
+            yield Copy.strided(entry(results[which], index), View(tensor), tensor.shape)

@@ -1,0 +1,120 @@
+"""TensorFlow's operators on TensorArrays and TensorLists, as Flex and as custom operators.
+
+A TensorArray's value travels in its `flow` tensor, so its handle carries nothing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from tinsmith_codegen.ir import DType, Operator, Tensor
+from tinsmith_codegen.ops.declaration import Untyped
+from tinsmith_codegen.ops.lists import Lists
+
+if TYPE_CHECKING:
+    from tinsmith_codegen.inference import Scope
+
+
+def _forms(*names: str) -> list[str]:
+    return [form for name in names for form in (name, f"Flex{name}")]
+
+
+class _ListForm(Untyped):
+    def build(self, op: Operator, lists: Lists) -> Sequence[Tensor]:
+        raise NotImplementedError
+
+    def expand(self, op: Operator, scope: Scope) -> Sequence[Tensor] | None:
+        return self.build(op, Lists(op, scope))
+
+
+class ArrayCreate(_ListForm, kind=_forms("TensorArrayV3")):
+    dtype: Any = None
+    dynamic_size: bool | None = None
+
+    def build(self, op: Operator, lists: Lists) -> Sequence[Tensor]:
+        op.output.dtype = DType.RESOURCE
+        return [op.output, lists.create(lists.size_in(0), self.dtype, self.dynamic_size)]
+
+
+class ArrayWrite(_ListForm, kind=_forms("TensorArrayWriteV3", "TensorArrayScatterV3")):
+    def build(self, op: Operator, lists: Lists) -> Sequence[Tensor]:
+        return [lists.write(op.input(3), op.input(1), op.input(2))]
+
+
+class ArrayRead(_ListForm, kind=_forms("TensorArrayReadV3", "TensorArrayGatherV3")):
+    element_shape: Any = None
+
+    def build(self, op: Operator, lists: Lists) -> Sequence[Tensor]:
+        return [lists.read(op.input(2), op.input(1), self.element_shape)]
+
+
+class ArrayConcat(_ListForm, kind=_forms("TensorArrayConcatV3")):
+    element_shape_except0: Any = None
+
+    def build(self, op: Operator, lists: Lists) -> Sequence[Tensor]:
+        rest = self.element_shape_except0
+        return lists.concatenate(op.input(1), None if rest is None else (0, *rest))
+
+
+class ArrayClose(_ListForm, kind=_forms("TensorArrayCloseV3")):
+    def build(self, op: Operator, lists: Lists) -> Sequence[Tensor]:
+        return []
+
+
+class ListLength(_ListForm, kind=_forms("TensorArraySizeV3", "TensorListLength")):
+    def build(self, op: Operator, lists: Lists) -> Sequence[Tensor]:
+        return [lists.number(lists.count(op.operands[-1]))]
+
+
+class ListReserve(_ListForm, kind=_forms("TensorListReserve", "EmptyTensorList")):
+    element_dtype: Any = None
+
+    def build(self, op: Operator, lists: Lists) -> Sequence[Tensor]:
+        count = 0 if "Empty" in op.kind else lists.size_in(1)
+        return [lists.create(count, self.element_dtype, None)]
+
+
+class ListFromTensor(_ListForm, kind=_forms("TensorListFromTensor")):
+    def build(self, op: Operator, lists: Lists) -> Sequence[Tensor]:
+        values = op.input(0)
+        return [lists.write(lists.create(values.shape[0], values.dtype, None), None, values)]
+
+
+class ListSetItem(_ListForm, kind=_forms("TensorListSetItem")):
+    resize_if_index_out_of_bounds: bool | None = None
+
+    def build(self, op: Operator, lists: Lists) -> Sequence[Tensor]:
+        grows = self.resize_if_index_out_of_bounds
+        return [lists.write(op.input(0), op.input(1), op.input(2), grows)]
+
+
+class ListPushBack(_ListForm, kind=_forms("TensorListPushBack")):
+    def build(self, op: Operator, lists: Lists) -> Sequence[Tensor]:
+        return [lists.write(op.input(0), lists.end(op.input(0)), op.input(1), True)]
+
+
+class ListScatterInto(_ListForm, kind=_forms("TensorListScatterIntoExistingList")):
+    def build(self, op: Operator, lists: Lists) -> Sequence[Tensor]:
+        return [lists.write(op.input(0), op.input(2), op.input(1))]
+
+
+class ListScatter(_ListForm, kind=_forms("TensorListScatter", "TensorListScatterV2")):
+    def build(self, op: Operator, lists: Lists) -> Sequence[Tensor]:
+        empty = lists.create(lists.size_in(3) if len(op.inputs) > 3 else 0, op.input(0).dtype, None)
+        return [lists.write(empty, op.input(1), op.input(0))]
+
+
+class ListRead(_ListForm, kind=_forms("TensorListGetItem", "TensorListGather")):
+    def build(self, op: Operator, lists: Lists) -> Sequence[Tensor]:
+        return [lists.read(op.input(0), op.input(1), op.optional_input(2))]
+
+
+class ListStack(_ListForm, kind=_forms("TensorListStack")):
+    def build(self, op: Operator, lists: Lists) -> Sequence[Tensor]:
+        return [lists.read(op.input(0), None, op.optional_input(1))]
+
+
+class ListConcat(_ListForm, kind=_forms("TensorListConcat", "TensorListConcatV2")):
+    def build(self, op: Operator, lists: Lists) -> Sequence[Tensor]:
+        return lists.concatenate(op.input(0), op.optional_input(1))

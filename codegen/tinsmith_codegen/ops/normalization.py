@@ -1,0 +1,122 @@
+"""Softmax and the other operators that normalise along the last axis."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tinsmith_codegen import kernel, primitives
+from tinsmith_codegen.ir import Array, DType, Operator, Shape
+from tinsmith_codegen.kernel import Constant, Kernel
+from tinsmith_codegen.numerics import transcendental
+from tinsmith_codegen.numerics.fixed_point import Scale
+from tinsmith_codegen.ops.common import expect
+from tinsmith_codegen.ops.declaration import FLOAT, QUANTIZED, Declaration
+from tinsmith_codegen.program import Node
+
+if TYPE_CHECKING:
+    from tinsmith_codegen.inference import Scope
+
+
+class _AlongLastAxis(Declaration):
+    def shapes(self, op: Operator, scope: Scope) -> Sequence[Shape]:
+        expect(op.input(0).rank >= 1, "its input must have an axis")
+        return [op.input(0).shape]
+
+    def by_rows(
+        self, op: Operator, template: str, cycles: int, tables: dict[str, Array], **values: Any
+    ) -> Kernel:
+        layout = primitives.Softmax(op.input(0), op.output, 1)
+        arguments = layout.operands() | {name: Constant(table) for name, table in tables.items()}
+        total = op.output.elements * cycles + layout.rows * 150
+        bare = kernel.simple(
+            template, arguments, total, code_bytes=600, depth=layout.depth, **values
+        )
+        same_size = op.input(0).dtype is op.output.dtype
+        return replace(bare, rows=layout.rows, in_place=("input",) if same_size else ())
+
+
+def _exponentials(scale: float, beta: float) -> tuple[Array, Array]:
+    """For each distance below the row's maximum that counts: it in Q5.26, and its exponential."""
+    step = Scale.of(min(beta * scale * 2**26, 2**30 - 1))
+    reach = min(math.floor(31 * 2.0 ** (26 - step.shift)), 255)
+    distances = step(-np.arange(reach + 1))
+    return distances, transcendental.exp_of_negative(distances, 5).astype(np.int32)
+
+
+class Softmax(_AlongLastAxis, kind="SOFTMAX"):
+    types = FLOAT + QUANTIZED
+    beta: float = 1.0
+
+    def output_type(self, op: Operator, index: int) -> DType:
+        widens = op.input(0).dtype.size == 1 and op.output.dtype is DType.INT16
+        return DType.INT16 if widens else op.input(0).dtype
+
+    def lower(self, op: Operator) -> Iterator[Node]:
+        source = op.input(0)
+        if source.dtype is DType.FLOAT32:
+            yield primitives.Softmax(source, op.output, self.beta)
+            return
+        expect(self.beta * source.scale > 0, "its beta and its input's scale must be positive")
+        if source.dtype is DType.INT16:
+            tables = {
+                "powers": transcendental.interpolated_table(
+                    np.exp, (10 / 65535, 32767), (2 / 65535, 0)
+                ),
+                "reciprocals": transcendental.interpolated_table(
+                    lambda x: 1 / (1 + x), (1 / 65535, -32768), (2 / 65535, 0)
+                ),
+            }
+            scale = Scale.of(source.scale * self.beta / (10 / 65535))
+            yield self.by_rows(op, "softmax_int16", 40, tables, scale=scale)
+        else:
+            _, powers = _exponentials(source.scale, self.beta)
+            yield self.by_rows(
+                op, "softmax_int8", 30, {"powers": powers}, reach=len(powers), dtype=op.output.dtype
+            )
+
+
+class LogSoftmax(_AlongLastAxis, kind="LOG_SOFTMAX"):
+    types = (*FLOAT, DType.INT8)
+
+    def lower(self, op: Operator) -> Iterator[Node]:
+        source = op.input(0)
+        if source.dtype is DType.FLOAT32:
+            yield primitives.Softmax(source, op.output, 1.0, logarithm=True)
+            return
+        expect(source.scale > 0, "its input's scale must be positive")
+        _, powers = _exponentials(source.scale, 1.0)
+        step = Scale.of(min(source.scale * 2**26, 2**30 - 1))
+        back = Scale.of(2.0 ** (31 - step.shift) / step.multiplier)
+        tables = {"powers": powers}
+        yield self.by_rows(
+            op, "log_softmax_int8", 40, tables, reach=len(powers), step=step, back=back
+        )
+
+
+class L2Normalization(_AlongLastAxis, kind="L2_NORMALIZATION"):
+    types = (*FLOAT, DType.INT8, DType.UINT8)
+
+    def lower(self, op: Operator) -> Iterator[Node]:
+        source = op.input(0)
+        if source.dtype is DType.FLOAT32:
+            yield self.by_rows(op, "l2_normalization_float", 20, {})
+        else:
+            values = {"zero_point": source.zero_point, "dtype": source.dtype}
+            yield self.by_rows(op, "l2_normalization_int8", 25, {}, **values)
+
+
+class LocalResponseNormalization(_AlongLastAxis, kind="LOCAL_RESPONSE_NORMALIZATION"):
+    types = FLOAT
+    radius: int = 0
+    bias: float = 0.0
+    alpha: float = 0.0
+    beta: float = 0.0
+
+    def lower(self, op: Operator) -> Iterator[Node]:
+        expect(0 <= self.radius < 2**20, "its radius is out of range")
+        yield replace(self.by_rows(op, "local_response", 150, {}, options=self), in_place=())

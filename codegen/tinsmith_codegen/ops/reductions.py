@@ -1,0 +1,265 @@
+"""Operators that fold or scan axes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from tinsmith_codegen import formula, kernel
+from tinsmith_codegen.formula import Formula, Function
+from tinsmith_codegen.ir import Array, Dim, DType, Operator, Shape, Tensor, dims
+from tinsmith_codegen.kernel import Read, Write
+from tinsmith_codegen.numerics.fixed_point import Scale
+from tinsmith_codegen.ops.arithmetic import Add, Div, Mul, centred, stored
+from tinsmith_codegen.ops.common import axis_index, expect, integers, is_quantized, lengths
+from tinsmith_codegen.ops.declaration import FLOAT, INDICES, NUMBERS, Declaration, constraint
+from tinsmith_codegen.primitives import Copy, Reduce, View
+from tinsmith_codegen.program import Node
+
+if TYPE_CHECKING:
+    from tinsmith_codegen.inference import Scope
+
+_MEAN_OF_COUNT = Function("tin_rescale_mean({0}, {1}, {2}, {3})", None, cycles=60)
+
+
+def around(tensor: Tensor, axis: int) -> dict[str, Dim]:
+    """The sizes before, of and after an axis."""
+    shape, axis = tensor.shape, axis_index(axis, tensor.rank)
+    outer, inner = dims.product(shape[:axis]), dims.product(shape[axis + 1 :])
+    return {"outer": outer, "count": shape[axis], "inner": inner}
+
+
+class Reduction(Declaration):
+    types = NUMBERS
+    numpy: ClassVar[Any] = None
+    is_sum: ClassVar[bool] = False
+
+    keep_dims: bool = False
+
+    @constraint
+    def has_constant_axes(self, op: Operator) -> bool:
+        """The axes must be constant."""
+        return op.input(1).is_constant
+
+    def axes(self, op: Operator) -> set[int]:
+        rank = op.input(0).rank
+        return {axis_index(axis, rank) for axis in integers(op.input(1))} if rank else set()
+
+    def shapes(self, op: Operator, scope: Scope) -> Sequence[Shape]:
+        axes, sizes = self.axes(op), list(enumerate(op.input(0).shape))
+        if self.keep_dims:
+            return [tuple(1 if axis in axes else size for axis, size in sizes)]
+        return [tuple(size for axis, size in sizes if axis not in axes)]
+
+    def evaluate(self, op: Operator, *inputs: Array) -> Sequence[Array] | None:
+        if self.numpy is None or is_quantized(op.input(0)) or not inputs[0].size:
+            return None
+        function = type(self).numpy
+        axes = sorted(self.axes(op), reverse=True)
+        result = inputs[0]
+        for axis in axes:
+            result = np.asarray(function(result.dtype == object).reduce(result, axis), result.dtype)
+        return [result.reshape(op.output.fixed_shape)]
+
+    def folding(self, op: Operator, count: Dim) -> tuple[float, Formula, Formula]:
+        """The start, step and finish of a `Reduce`."""
+        raise NotImplementedError
+
+    def lower(self, op: Operator) -> Iterator[Node]:
+        source, axes = op.input(0), self.axes(op)
+        order = [axis for axis, size in enumerate(source.shape) if size != 1]
+        folded = [axis for axis in order if axis in axes]
+        kept = [axis for axis in order if axis not in axes]
+        before = [axis for axis in kept if not folded or axis < folded[-1]]
+        after = kept[len(before) :]
+        outer, count, inner = (
+            dims.product(source.shape[axis] for axis in part) for part in (before, folded, after)
+        )
+        if before + folded + after != order:
+            gathered = source.like("gathered", shape=(outer, count, inner))
+            yield Copy.transposed(
+                View(source), View(gathered), source.shape, before + folded + after
+            )
+            source = gathered
+        start, step, finish = self.folding(op, count)
+        finish = finish.to(op.output.dtype)
+        yield Reduce(source, op.output, outer, count, inner, start, step, finish, self.is_sum)
+
+
+class Sum(Reduction, kind="SUM"):
+    evaluates_lengths = True
+    numpy = lambda symbolic: np.add  # noqa: E731
+    is_sum = True
+
+    def quantized(self, op: Operator, steps: Formula, scale: Scale, count: Dim) -> Formula:
+        return steps.rescale(scale)
+
+    def plain(self, total: Formula, count: Dim) -> Formula:
+        return total
+
+    def folding(self, op: Operator, count: Dim) -> tuple[float, Formula, Formula]:
+        source = op.input(0)
+        if source.dtype is DType.FLOAT32:
+            total, x = formula.operands(DType.FLOAT32, DType.FLOAT32)
+            return 0, total + x, self.plain(total, count)
+        is_large = dims.upper(count) << 8 * source.dtype.size >= 2**31
+        total, x = formula.operands(DType.INT64 if is_large else DType.INT32, source.dtype)
+        if not is_quantized(source):
+            return 0, Add().integer(total, x), self.plain(total, count)
+        steps = total - count * source.zero_point
+        if is_large:
+            steps = steps.clamp(-(2**31) + 1, 2**31 - 1).to(DType.INT32)
+        scaled = self.quantized(op, steps, Scale.of(source.scale / op.output.scale), count)
+        return 0, total + x, stored(scaled, op.output)
+
+
+class Mean(Sum, kind="MEAN"):
+    evaluates_lengths = False
+    numpy = None
+
+    def quantized(self, op: Operator, steps: Formula, scale: Scale, count: Dim) -> Formula:
+        if not isinstance(count, int) or count == 0:
+            return steps.apply(_MEAN_OF_COUNT, count, scale.multiplier, scale.shift)
+        bits = min(count.bit_length() - 1, 31 + scale.shift)
+        return steps.rescale(Scale((scale.multiplier << bits) // count, scale.shift - bits))
+
+    def plain(self, total: Formula, count: Dim) -> Formula:
+        divisor = dims.maximum(count, 1)
+        return total / divisor if total.dtype is DType.FLOAT32 else Div().integer(total, divisor)  # type: ignore[arg-type]
+
+
+class ReduceProd(Reduction, kind="REDUCE_PROD"):
+    types = FLOAT + INDICES
+    evaluates_lengths = True
+    numpy = lambda symbolic: np.multiply  # noqa: E731
+
+    def folding(self, op: Operator, count: Dim) -> tuple[float, Formula, Formula]:
+        total, x = formula.operands(op.output.dtype, op.output.dtype)
+        return 1, Mul().integer(total, x) if x.dtype.is_integer else total * x, total
+
+
+class ReduceMax(Reduction, kind="REDUCE_MAX"):
+    evaluates_lengths = True
+    numpy = lambda symbolic: np.frompyfunc(dims.maximum, 2, 1) if symbolic else np.maximum  # noqa: E731
+
+    def folding(self, op: Operator, count: Dim) -> tuple[float, Formula, Formula]:
+        total, x = formula.operands(op.output.dtype, op.output.dtype)
+        return x.dtype.limits[0] if x.dtype.is_integer else -math.inf, total.maximum(x), total
+
+
+class ReduceMin(Reduction, kind="REDUCE_MIN"):
+    evaluates_lengths = True
+    numpy = lambda symbolic: np.frompyfunc(dims.minimum, 2, 1) if symbolic else np.minimum  # noqa: E731
+
+    def folding(self, op: Operator, count: Dim) -> tuple[float, Formula, Formula]:
+        total, x = formula.operands(op.output.dtype, op.output.dtype)
+        return x.dtype.limits[1] if x.dtype.is_integer else math.inf, total.minimum(x), total
+
+
+class ReduceTruth(Reduction, kind=("REDUCE_ANY", "REDUCE_ALL")):
+    types = (DType.BOOL,)
+
+    def folding(self, op: Operator, count: Dim) -> tuple[float, Formula, Formula]:
+        total, x = formula.operands(DType.BOOL, DType.BOOL)
+        is_all = op.kind == "REDUCE_ALL"
+        return int(is_all), total.minimum(x) if is_all else total.maximum(x), total
+
+
+class _AlongAxis(Declaration):
+    types = NUMBERS
+
+    @constraint
+    def has_constant_axis(self, op: Operator) -> bool:
+        """The axis must be one constant."""
+        return op.input(1).is_constant and op.input(1).elements == 1
+
+    def axis(self, op: Operator) -> int:
+        return axis_index(integers(op.input(1))[0], op.input(0).rank)
+
+
+class ArgExtreme(_AlongAxis, kind=("ARG_MAX", "ARG_MIN")):
+    types = (*NUMBERS, DType.BOOL)
+
+    def output_type(self, op: Operator, index: int) -> DType:
+        return DType.INT64 if op.output.dtype is DType.INT64 else DType.INT32
+
+    def shapes(self, op: Operator, scope: Scope) -> Sequence[Shape]:
+        shape, axis = op.input(0).shape, self.axis(op)
+        scope.require(shape[axis] - 1)
+        return [shape[:axis] + shape[axis + 1 :]]
+
+    def lower(self, op: Operator) -> Iterator[Node]:
+        source = op.input(0)
+        yield kernel.simple(
+            "arg_extreme",
+            {"input": Read(source), "output": Write(op.output)},
+            source.elements * 7,
+            beats=">" if op.kind == "ARG_MAX" else "<",
+            **around(source, self.axis(op)),
+        )
+
+
+class CumSum(_AlongAxis, kind="CUMSUM"):
+    types = (*FLOAT, DType.INT8, *INDICES)
+    exclusive: bool = False
+    reverse: bool = False
+
+    def shapes(self, op: Operator, scope: Scope) -> Sequence[Shape]:
+        self.axis(op)
+        return [op.input(0).shape]
+
+    def lower(self, op: Operator) -> Iterator[Node]:
+        source, output = op.input(0), op.output
+        total, x = formula.operands(
+            DType.INT32 if is_quantized(source) else source.dtype, source.dtype
+        )
+        start, finish = 0, total
+        if is_quantized(source):
+            half = Scale.of(0.5)
+            start = int(half(-source.zero_point << 20))
+            x = (centred(x, source) * 2**20).rescale(half)
+            finish = stored(
+                total.rescale(Scale.of(2 * source.scale / 2**20 / output.scale)), output
+            )
+        step = total + x if source.dtype is DType.FLOAT32 else Add().integer(total, x)
+        yield kernel.simple(
+            "scan",
+            {"input": Read(source), "output": Write(output)},
+            source.elements * (6 + step.cycles + finish.cycles),
+            options=self,
+            start=start,
+            step=step,
+            finish=finish.to(output.dtype),
+            **around(source, self.axis(op)),
+        )
+
+
+class TopK(Declaration, kind="TOPK_V2"):
+    types = NUMBERS
+
+    def output_type(self, op: Operator, index: int) -> DType:
+        is_short = index == 1 and op.outputs[1].dtype is DType.INT16
+        return DType.INT16 if is_short else DType.INT32 if index else op.input(0).dtype
+
+    def shapes(self, op: Operator, scope: Scope) -> Sequence[Shape]:
+        *outer, depth = op.input(0).shape
+        expect(op.input(1).elements == 1, "its k must be one number")
+        scope.resolve(op, 1, 0, dims.upper(depth))
+        (k,) = lengths(op.input(1))
+        scope.require(k)
+        scope.require(depth - k)
+        return [(*outer, k)] * 2
+
+    def lower(self, op: Operator) -> Iterator[Node]:
+        source, (values, indices) = op.input(0), op.outputs
+        yield kernel.simple(
+            "top_k",
+            {"input": Read(source), "values": Write(values), "indices": Write(indices)},
+            source.elements * 12,
+            rows=dims.product(source.shape[:-1]),
+            depth=source.shape[-1],
+            k=values.shape[-1],
+        )

@@ -1,0 +1,58 @@
+"""Resizing images."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from tinsmith_codegen import kernel
+from tinsmith_codegen.ir import Dim, Operator, Shape, dims
+from tinsmith_codegen.ops.common import for_each
+from tinsmith_codegen.ops.declaration import FLOAT, QUANTIZED, Declaration, constraint
+from tinsmith_codegen.primitives import Resize, View
+from tinsmith_codegen.program import Node
+
+if TYPE_CHECKING:
+    from tinsmith_codegen.inference import Scope
+
+
+class ResizeBilinear(Declaration, kind="RESIZE_BILINEAR"):
+    types = FLOAT + QUANTIZED
+
+    align_corners: bool = False
+    half_pixel_centers: bool = False
+
+    @constraint
+    def has_images(self, op: Operator) -> bool:
+        """The input must have rank 4, and the new size two numbers."""
+        return op.input(0).rank == 4 and op.input(1).elements == 2
+
+    def shapes(self, op: Operator, scope: Scope) -> Sequence[Shape]:
+        (batch, *old, channels), new = op.input(0).shape, scope.shape_in(op, 1)
+        for size in (*old, *new):
+            scope.require(size - 1)
+            scope.require(2**20 - size)
+        return [(batch, *new, channels)]
+
+    def image(self, resize: Resize) -> Node:
+        return resize
+
+    def lower(self, op: Operator) -> Iterator[Node]:
+        source, output = op.input(0), op.output
+
+        def image(index: Dim) -> Iterator[Node]:
+            a, b = (View(t, index * dims.product(t.shape[1:])) for t in (source, output))
+            old, new = ((t.shape[1], t.shape[2]) for t in (source, output))
+            corners = self.align_corners, self.half_pixel_centers
+            yield self.image(Resize(a, b, old, new, source.shape[3], *corners))
+
+        return for_each(source.shape[0], image)
+
+
+class ResizeNearest(ResizeBilinear, kind="RESIZE_NEAREST_NEIGHBOR"):
+    def image(self, resize: Resize) -> Node:
+        height, width = resize.new_size
+        cycles = height * width * (20 + resize.channels)
+        bare = kernel.simple("resize_nearest", resize.operands(), cycles, resize=resize)
+        return replace(bare, rows=height)

@@ -1,0 +1,47 @@
+"""The rewrites, in the order in which they run. None changes an integer result."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from tinsmith_codegen.errors import CompilerBug
+from tinsmith_codegen.ir import Graph, verifier
+from tinsmith_codegen.options import BuildOptions
+from tinsmith_codegen.passes.channels import prune_channels
+from tinsmith_codegen.passes.cleanup import remove_dead_operators
+from tinsmith_codegen.passes.fusion import fuse_elementwise, fuse_into_convolutions
+from tinsmith_codegen.passes.loops import find_list_writes, hoist_invariants
+from tinsmith_codegen.passes.order import order_for_memory
+from tinsmith_codegen.passes.outputs import expose_inner_tensors, store_outputs
+from tinsmith_codegen.passes.padding import fuse_padding, restore_dilation
+from tinsmith_codegen.passes.repeats import roll_up_repeats
+from tinsmith_codegen.passes.transposes import cancel_transposes
+from tinsmith_codegen.passes.unsigned import make_signed
+
+Pass = Callable[[Graph, BuildOptions], None]
+
+BEFORE_INFERENCE: Sequence[Pass] = (find_list_writes, roll_up_repeats)
+
+AFTER_INFERENCE: Sequence[Pass] = (
+    remove_dead_operators,
+    hoist_invariants,
+    cancel_transposes,
+    restore_dilation,
+    fuse_padding,
+    remove_dead_operators,
+    make_signed,
+    fuse_into_convolutions,
+    remove_dead_operators,
+    prune_channels,
+    fuse_elementwise,
+    order_for_memory,
+    expose_inner_tensors,
+    store_outputs,
+)
+
+
+def run(passes: Sequence[Pass], graph: Graph, options: BuildOptions) -> None:
+    for rewrite in passes:
+        rewrite(graph, options)
+        for fault in verifier.faults(graph):
+            raise CompilerBug(f"after {rewrite.__name__}: {fault}")

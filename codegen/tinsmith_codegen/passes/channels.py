@@ -1,0 +1,213 @@
+"""Removes int8 channels that are provably constant or unused.
+
+Interval analysis bounds each channel of each tensor for every possible input. A channel whose
+bounds meet moves into its readers' biases, and one that nothing reads is not computed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tinsmith_codegen.ir import Array, DType, Graph, Operator, Subgraph, Tensor
+from tinsmith_codegen.errors import InvalidLayer
+from tinsmith_codegen.ops.arithmetic import Add
+from tinsmith_codegen.ops.common import is_quantized
+from tinsmith_codegen.ops.convolution import Conv2D, DepthwiseConv2D, Sliding
+from tinsmith_codegen.ops.dense import FullyConnected
+from tinsmith_codegen.ops.pooling import AveragePool, MaxPool
+from tinsmith_codegen.ops.reductions import Mean
+from tinsmith_codegen.ops.shapes import Reinterpret
+from tinsmith_codegen.ops.weighted import Filters, Weighted
+from tinsmith_codegen.options import BuildOptions
+from tinsmith_codegen.primitives import Requantize
+
+_MULTIPLE = 4
+"""Kernels are fastest on whole words of channels, so a few idle ones may stay."""
+
+Bounds = tuple[Array, Array]
+
+
+@dataclass(eq=False)
+class _Family:
+    """Tensors whose channels correspond one to one, and so go or stay together."""
+
+    tensors: list[Tensor]
+    kept: Array
+    is_fixed: bool = False
+    readers: list[Operator] = field(default_factory=list)
+
+
+def prune_channels(graph: Graph, options: BuildOptions) -> None:
+    for subgraph in graph.subgraphs():
+        _Pruning(subgraph).run()
+
+
+def _is_eligible(tensor: Tensor) -> bool:
+    has_channels = tensor.rank > 0 and isinstance(tensor.shape[-1], int) and tensor.shape[-1] > 0
+    return (
+        tensor.dtype is DType.INT8
+        and is_quantized(tensor)
+        and has_channels
+        and not tensor.is_constant
+    )
+
+
+def _filters(op: Operator) -> Filters | None:
+    """Of a layer with plain int8 weights."""
+    if not isinstance(op.options, Sliding | FullyConnected) or not all(
+        t.is_constant for t in op.operands[1:]
+    ):
+        return None
+    if (
+        not (_is_eligible(op.input(0)) and _is_eligible(op.output))
+        or op.input(1).dtype is not DType.INT8
+    ):
+        return None
+    try:
+        filters = op.options.filters(op)
+    except InvalidLayer:  # Lowering will report it, with the other problems.
+        return None
+    is_plain = op.input(1).zero_point == 0 and min(op.input(1).quantization.scales) >= 0  # type: ignore[union-attr]
+    return filters if is_plain and op.input(0).scale > 0 < op.output.scale else None
+
+
+def _is_padded(op: Operator) -> bool:
+    return isinstance(op.options, Sliding) and op.options.window(op).is_padded
+
+
+class _Pruning:
+    def __init__(self, subgraph: Subgraph) -> None:
+        self._subgraph = subgraph
+        self._bounds: dict[Tensor, Bounds] = {}
+        self._mixing: dict[Operator, Array] = {}
+        """The weights of layers that mix channels, as outputs by taps by inputs."""
+        self._depthwise: list[Operator] = []
+        self._families = {
+            tensor: _Family([tensor], np.ones(tensor.fixed_size(-1), bool))
+            for tensor in subgraph.tensors()
+            if _is_eligible(tensor)
+        }
+
+    def run(self) -> None:
+        self._fix([*self._subgraph.inputs, *self._subgraph.outputs])
+        for op in self._subgraph.operators:
+            self._analyse(op)
+        families = [f for f in dict.fromkeys(self._families.values()) if not f.is_fixed][::-1]
+        while any([self._shrink(family) for family in families]):  # noqa: C419 (each must run)
+            pass
+        for op in [*self._mixing, *self._depthwise]:
+            self._cut_weights(op)
+        for family in families:
+            kept = np.flatnonzero(family.kept)
+            for tensor in family.tensors if not family.kept.all() else ():
+                tensor.shape = (*tensor.shape[:-1], len(kept))
+                tensor.source = tensor.source and tensor.source.then(lambda x, at=kept: x[..., at])  # type: ignore[misc]
+
+    def _fix(self, tensors: Sequence[Tensor]) -> None:
+        for tensor in tensors:
+            if tensor in self._families:
+                self._families[tensor].is_fixed = True
+
+    def _range(self, tensor: Tensor) -> Bounds:
+        channels = tensor.fixed_size(-1)
+        return self._bounds.get(tensor) or (np.full(channels, -128), np.full(channels, 127))
+
+    def _analyse(self, op: Operator) -> None:
+        if filters := _filters(op):
+            weights, channels = filters.weights, op.input(0).shape[-1]
+            if isinstance(op.options, DepthwiseConv2D) and len(weights) == channels:
+                self._bound(op, filters, weights.reshape(len(weights), -1, 1), depthwise=True)
+                self._depthwise.append(op)
+                self._unite([op.input(0), op.output])
+                return
+            is_dense = (
+                isinstance(op.options, Conv2D | FullyConnected) and weights.shape[-1] == channels
+            )
+            if is_dense or (isinstance(op.options, DepthwiseConv2D) and channels == 1):
+                self._mixing[op] = weights.reshape(len(weights), -1, op.input(0).fixed_size(-1))
+                self._bound(op, filters, self._mixing[op], depthwise=False)
+                self._families[op.input(0)].readers.append(op)
+                return
+        if sources := self._channelwise_sources(op):
+            self._unite([*sources, op.output])
+            if isinstance(op.options, Reinterpret | AveragePool | MaxPool):
+                limits = (
+                    (-128, 127) if isinstance(op.options, Reinterpret) else op.options.limits(op)
+                )
+                low, high = (np.clip(end, *limits) for end in self._range(sources[0]))
+                self._bounds[op.output] = low, high
+        else:
+            self._fix([*op.operands, *op.outputs])
+
+    def _channelwise_sources(self, op: Operator) -> list[Tensor]:
+        declaration = op.options
+        if not isinstance(declaration, Add | Reinterpret | AveragePool | MaxPool | Mean):
+            return []
+        sources = op.operands if isinstance(declaration, Add) else op.operands[:1]
+        if isinstance(declaration, Mean) and op.input(0).rank - 1 in declaration.axes(op):
+            return []
+        tensors = [*sources, op.output]
+        agree = all(map(_is_eligible, tensors)) and len({t.shape[-1] for t in tensors}) == 1
+        return sources if agree else []
+
+    def _unite(self, tensors: Sequence[Tensor]) -> None:
+        first, *others = dict.fromkeys(self._families[tensor] for tensor in tensors)
+        for other in others:
+            first.tensors += other.tensors
+            first.readers += other.readers
+            first.is_fixed |= other.is_fixed
+            self._families |= dict.fromkeys(other.tensors, first)
+
+    def _steps(self, op: Operator) -> Bounds:
+        """The input's bounds as distances from its zero point, padding included."""
+        low, high = (end - op.input(0).zero_point for end in self._range(op.input(0)))
+        return (np.minimum(low, 0), np.maximum(high, 0)) if _is_padded(op) else (low, high)
+
+    def _bound(self, op: Operator, filters: Filters, weights: Array, depthwise: bool) -> None:
+        assert isinstance(filters.finish, Requantize)
+        low, high = (end[:, None] if depthwise else end for end in self._steps(op))
+        positive = np.maximum(weights, 0).sum(1, dtype=np.int64)
+        negative = weights.sum(1, dtype=np.int64) - positive
+        least = filters.bias + (positive * low + negative * high).sum(1)
+        most = filters.bias + (positive * high + negative * low).sum(1)
+        if max(-least.min(), most.max()) < 2**31:
+            self._bounds[op.output] = filters.finish(least), filters.finish(most)
+
+    def _shrink(self, family: _Family) -> bool:
+        needed = np.zeros_like(family.kept)
+        for op in family.readers:
+            low, high = self._steps(op)
+            needed |= (low != high) & self._mixing[op][self._families[op.output].kept].any((0, 1))
+        spare = np.flatnonzero(family.kept & ~needed)
+        needed[spare[: -needed.sum() % _MULTIPLE if needed.any() else _MULTIPLE]] = True
+        changed, family.kept = bool((needed != family.kept).any()), needed
+        return changed
+
+    def _cut_weights(self, op: Operator) -> None:
+        assert isinstance(op.options, Weighted)
+        inputs, outputs = self._families[op.input(0)].kept, self._families[op.output].kept
+        if inputs.all() and outputs.all():
+            return
+        weights, bias = op.input(1), op.optional_input(2)
+        totals = (
+            np.zeros(len(outputs), np.int64)
+            if bias is None or not bias.elements
+            else bias.value.ravel().astype(np.int64)
+        )
+        data = weights.value.compress(outputs, op.options.channel_axis)
+        if op in self._mixing and not inputs.all():
+            totals = (
+                totals
+                + self._mixing[op][:, :, ~inputs].sum(1, dtype=np.int64)
+                @ self._steps(op)[0][~inputs]
+            )
+            data = data.compress(inputs, -1)
+        assert weights.quantization is not None
+        scales = weights.quantization.take(np.flatnonzero(outputs))
+        op.inputs[1:] = [
+            Tensor.constant(weights.name, data, scales),
+            Tensor.constant(f"{op.layer}/bias", totals[outputs]),
+        ]

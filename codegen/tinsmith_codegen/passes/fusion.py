@@ -1,0 +1,105 @@
+"""Joins neighbouring operators, so that what passes between them never reaches memory."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tinsmith_codegen import formula
+from tinsmith_codegen.ir import DType, Graph, Operator, Subgraph, Tensor, edit
+from tinsmith_codegen.ops.activations import Relu
+from tinsmith_codegen.ops.arithmetic import Add
+from tinsmith_codegen.ops.convolution import RESIDUAL_INPUT, Conv2D
+from tinsmith_codegen.ops.declaration import has_effects
+from tinsmith_codegen.ops.elementwise import Elementwise, Fused
+from tinsmith_codegen.ops.weighted import Weighted
+from tinsmith_codegen.options import BuildOptions
+from tinsmith_codegen.passes.uses import Uses
+
+_MOST_OPERANDS = 8
+_MOST_PARTS = 60
+
+
+def fuse_into_convolutions(graph: Graph, options: BuildOptions) -> None:
+    """A float ReLU becomes its layer's clamp, and a float ADD part of a convolution's finish."""
+    for subgraph in graph.subgraphs():
+        uses, replacements = Uses(subgraph), dict[Operator, list[Operator]]()
+        for op in subgraph.operators:
+            if op.outputs and op.output.dtype is DType.FLOAT32 and (heir := _absorbing(op, uses)):
+                edit.inherit(heir, op)
+                heir.outputs, uses.producers[op.output] = op.outputs, heir
+                # It moves down to where all that it now reads has been computed.
+                replacements |= {old: [] for old, new in replacements.items() if new == [heir]}
+                replacements |= {heir: [], op: [heir]}
+        subgraph.operators = [
+            new for old in subgraph.operators for new in replacements.get(old, [old])
+        ]
+
+
+def _absorbing(op: Operator, uses: Uses) -> Operator | None:
+    declaration = op.options
+    for position, tensor in enumerate(op.operands):
+        layer = uses.producer(tensor, Weighted)
+        if not (layer and isinstance(layer.options, Weighted) and uses.is_private(tensor)):
+            continue
+        if layer.options.fused_activation_function or has_effects(layer):
+            continue
+        if isinstance(declaration, Relu) and declaration.activation:
+            layer.options = replace(layer.options, fused_activation_function=declaration.activation)
+            return layer
+        if type(declaration) is not Add or not isinstance(layer.options, Conv2D):
+            continue
+        other = op.input(1 - position)
+        is_free = len(layer.inputs) <= RESIDUAL_INPUT and not layer.options.is_hybrid(layer)
+        if is_free and other is not tensor and other.shape == tensor.shape:
+            layer.inputs = [*[*layer.inputs, None][:RESIDUAL_INPUT], other]
+            activation = declaration.fused_activation_function
+            layer.options = replace(layer.options, fused_activation_function=activation)
+            return layer
+    return None
+
+
+def fuse_elementwise(graph: Graph, options: BuildOptions) -> None:
+    """Float formulas are substituted into each other, and 8-bit tables composed."""
+    for subgraph in graph.subgraphs():
+        _fuse_formulas(subgraph)
+
+
+def _fuse_formulas(subgraph: Subgraph) -> None:
+    uses, absorbed = Uses(subgraph), set()
+    for op in subgraph.operators:
+        for tensor in op.operands if isinstance(op.options, Elementwise) else ():
+            inner = uses.producer(tensor, Elementwise)
+            if (
+                inner
+                and inner not in absorbed
+                and uses.is_private(tensor)
+                and _substitute(inner, op)
+            ):
+                absorbed.add(inner)
+                edit.inherit(op, inner)
+    subgraph.operators = [op for op in subgraph.operators if op not in absorbed]
+
+
+def _substitute(inner: Operator, outer: Operator) -> bool:
+    first, second = inner.options, outer.options
+    assert isinstance(first, Elementwise) and isinstance(second, Elementwise)
+    inputs: list[Tensor] = list(
+        dict.fromkeys(t for t in inner.operands + outer.operands if t is not inner.output)
+    )
+    if inner.output.shape != outer.output.shape or len(inputs) > _MOST_OPERANDS:
+        return False
+    leaves = dict(zip(inputs, formula.operands(*(tensor.dtype for tensor in inputs)), strict=True))
+    inside, outside = first.whole_formula(inner), second.whole_formula(outer)
+    are_floats = all(t.dtype is DType.FLOAT32 for t in (*inputs, inner.output, outer.output))
+    are_tables = outer.output.dtype.size == 1 and first.table(inner) and second.table(outer)
+    if not (are_tables or (are_floats and inside.can_vectorize == outside.can_vectorize)):
+        return False
+    leaves[inner.output] = inside.substitute(
+        dict(enumerate(map(leaves.__getitem__, inner.operands)))
+    )
+    combined = outside.substitute(dict(enumerate(map(leaves.__getitem__, outer.operands))))
+    if len(combined.nodes()) > _MOST_PARTS:
+        return False
+    outer.inputs, outer.options = list(inputs), Fused(combined)
+    outer.kind = f"{inner.kind}+{outer.kind}"
+    return True

@@ -1,0 +1,59 @@
+"""Puts the heavy layers of uint8 models on the int8 kernels, by flipping each sign bit."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tinsmith_codegen.ir import Array, DType, Graph, Operator, Quantization, Tensor, edit
+from tinsmith_codegen.ops.arithmetic import Add
+from tinsmith_codegen.ops.common import is_quantized
+from tinsmith_codegen.ops.declaration import operator
+from tinsmith_codegen.ops.pooling import MaxPool
+from tinsmith_codegen.ops.unary import Quantize
+from tinsmith_codegen.ops.weighted import Weighted
+from tinsmith_codegen.options import BuildOptions
+
+
+def _flipped(values: Array) -> Array:
+    return np.asarray(values ^ np.uint8(128)).view(np.int8)
+
+
+def _signed(tensor: Tensor) -> Tensor:
+    twin = tensor.like("signed", DType.INT8)
+    twin.quantization = Quantization((tensor.scale,), (tensor.zero_point - 128,))
+    twin.source = tensor.source and tensor.source.then(_flipped)
+    twin.data = None if tensor.data is None else _flipped(tensor.data)
+    return twin
+
+
+def _activations(op: Operator) -> list[int]:
+    """The inputs to flip. Weights stay uint8, since their type selects the reference's rounding."""
+    if isinstance(op.options, Weighted):
+        return [op.options.main_input] * op.input(1).is_constant
+    return [*range(len(op.inputs))] if isinstance(op.options, Add | MaxPool) else []
+
+
+def make_signed(graph: Graph, options: BuildOptions) -> None:
+    for subgraph in graph.subgraphs():
+        twins: dict[Tensor, Tensor] = {}
+        replacements = {}
+        for op in subgraph.operators:
+            positions = _activations(op)
+            tensors = [*map(op.input, positions), *op.outputs]
+            if not positions or not all(
+                t.dtype is DType.UINT8 and is_quantized(t) for t in tensors
+            ):
+                continue
+            flips = []
+            for position in positions:
+                if (tensor := op.input(position)) not in twins:
+                    twins[tensor] = _signed(tensor)
+                    twins[tensor].source = None
+                    flips += [operator(Quantize(), [tensor], twins[tensor])] * (
+                        not tensor.is_constant
+                    )
+                op.inputs[position] = twins[tensor]
+            result = op.output
+            op.outputs[0] = twins[result] = _signed(result)
+            replacements[op] = [*flips, op, operator(Quantize(), [op.output], result)]
+        edit.replace_operators(subgraph, replacements)

@@ -1,0 +1,20 @@
+"""The few kinds of work that operators lower to, and that instruction sets offer kernels for."""
+
+from tinsmith_codegen.primitives.base import Axis, Primitive, View, Window
+from tinsmith_codegen.primitives.contraction import (
+    Clamp,
+    Contraction,
+    Convolution,
+    Depthwise,
+    MatMul,
+    Requantize,
+)
+from tinsmith_codegen.primitives.elementwise import Lookup, Map, QuantizedAdd, QuantizedMultiply
+from tinsmith_codegen.primitives.movement import Copy, Fill, Join
+from tinsmith_codegen.primitives.reduction import Pool, Reduce, Resize, Softmax
+
+__all__ = [
+    "Axis", "Clamp", "Contraction", "Convolution", "Copy", "Depthwise", "Fill", "Join", "Lookup",
+    "Map", "MatMul", "Pool", "Primitive", "QuantizedAdd", "QuantizedMultiply", "Reduce",
+    "Requantize", "Resize", "Softmax", "View", "Window",
+]  # fmt: skip

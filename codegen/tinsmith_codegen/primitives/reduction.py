@@ -1,0 +1,93 @@
+"""One output element from many of one input."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from tinsmith_codegen.formula import Formula
+from tinsmith_codegen.ir import Dim, Tensor
+from tinsmith_codegen.kernel import Argument, Rows
+from tinsmith_codegen.primitives.base import Primitive, View, Window
+
+
+@dataclass(frozen=True, eq=False)
+class Pool(Primitive):
+    """Padding is left out of each window."""
+
+    input: View
+    output: View
+    window: Window
+    channels: Dim
+    kind: Literal["average", "max", "l2"]
+    limits: tuple[float, float]
+
+    def operands(self) -> dict[str, Argument]:
+        rows, columns = self.window.rows, self.window.columns
+        pixel_bytes = self.channels * self.input.dtype.size
+        output_rows = Rows(columns.out * pixel_bytes, rows.out)
+        return {
+            "input": self.input.read(rows.input_rows(columns.size * pixel_bytes)),
+            "output": self.output.write(self.window.pixels * self.channels, output_rows),
+        }
+
+
+@dataclass(frozen=True, eq=False)
+class Reduce(Primitive):
+    """Folds the middle axis of an input that is `outer` by `count` by `inner`."""
+
+    input: Tensor
+    output: Tensor
+    outer: Dim
+    count: Dim
+    inner: Dim
+    start: float
+    combine: Formula
+    """Of the running total and one element."""
+    finish: Formula
+    """Of the total."""
+    is_sum: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Softmax(Primitive):
+    """Of floats, along the last axis."""
+
+    input: Tensor
+    output: Tensor
+    beta: float
+    logarithm: bool = False
+
+    @property
+    def depth(self) -> Dim:
+        return self.input.shape[-1]
+
+    @property
+    def rows(self) -> Dim:
+        return self.input.elements // self.depth
+
+    def operands(self) -> dict[str, Argument]:
+        rows = Rows(self.depth * self.input.dtype.size, self.rows)
+        write = View(self.output).write(self.output.elements, rows)
+        return {"input": View(self.input).read(rows), "output": write}
+
+
+@dataclass(frozen=True, eq=False)
+class Resize(Primitive):
+    """Bilinear, of one image."""
+
+    input: View
+    output: View
+    size: tuple[Dim, Dim]
+    new_size: tuple[Dim, Dim]
+    channels: Dim
+    align_corners: bool
+    half_pixel_centers: bool
+
+    def operands(self) -> dict[str, Argument]:
+        height, width = self.new_size
+        rows = Rows(width * self.channels * self.output.dtype.size, height)
+        return {
+            "input": self.input.read(),
+            "output": self.output.write(height * width * self.channels, rows),
+        }

@@ -1,0 +1,40 @@
+"""Runs generated C: in this process, in a process of its own, or on an emulated core."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tinsmith.runners.driver import Recipe
+from tinsmith.runners.machine import Machine
+from tinsmith.runners.model import DrivenModel, Model
+from tinsmith.toolchains import runs_natively
+from tinsmith_codegen.generated import Generated
+
+__all__ = ["DrivenModel", "Model", "start"]
+
+
+def start(
+    generated: Generated,
+    toolchain: str | None = None,
+    flags: Sequence[str] = (),
+    sanitize: str | None = None,
+    guarded: bool = False,
+) -> DrivenModel:
+    recipe, target = Recipe(generated, toolchain, tuple(flags)), generated.target
+    machine: Machine
+    if runs_natively(target) and not sanitize:
+        from tinsmith.runners.native import NativeMachine, NativeModel
+
+        if not guarded:
+            return NativeModel(NativeMachine(recipe), generated)
+        machine = NativeMachine(recipe)
+    elif target.is_microcontroller and not target.has("helium"):
+        from tinsmith.runners.emulated import EmulatedCore
+
+        machine = EmulatedCore(recipe)
+    else:
+        from tinsmith.runners import process
+
+        machine = process.start(recipe, sanitize)
+    # A sanitiser guards the arena better, and needs it to be of exactly the stated size.
+    return DrivenModel(machine, generated, noisy=guarded, guarded=guarded and not sanitize)

@@ -1,0 +1,228 @@
+"""A loaded model: arrays in, arrays out."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import struct
+import threading
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from tinsmith.runners.driver import TICKS_OFFSET, Request
+from tinsmith.runners.machine import Machine
+from tinsmith_codegen.errors import CheckFailed, Error
+from tinsmith_codegen.generated import Generated
+from tinsmith_codegen.interface import EntryPoint, Interface, Port
+from tinsmith_codegen.ir import Array, DType
+from tinsmith_codegen.ir.names import suggestion
+
+_GUARD_BYTES = 256
+_STATUSES = {
+    1: "an argument was wrong",
+    2: "the arena is too small or misaligned",
+    3: "the hook cancelled the call",
+    4: "the shapes of the inputs do not fit each other. Give them matching sizes",
+    5: "an index was out of range. Check the indices among the inputs",
+    6: "a list or a size passed its limit. Compile with a larger --max-items",
+    7: "a loop reached its limit. Compile with a larger --max-iterations",
+    8: "an operand has no result, as in an integer division by zero. Check the inputs",
+    9: "the worker threads could not be started. Compile with fewer --threads",
+}
+
+
+def raise_for(status: int) -> None:
+    if status:
+        raise Error(f"the model stopped with status {status}: {_STATUSES.get(status, 'unknown')}.")
+
+
+class Model(ABC):
+    """What `Build.load` gives. State lasts from call to call until `reset`."""
+
+    description: str
+
+    def __init__(self, interface: Interface) -> None:
+        self.interface = interface
+
+    @abstractmethod
+    def _call(self, number: int, arrays: Sequence[Array]) -> list[Array]: ...
+
+    @abstractmethod
+    def reset(self) -> None: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def entry_point(self, signature: str | None = None) -> tuple[int, EntryPoint]:
+        for number, entry in enumerate(self.interface.entry_points):
+            if signature in (None, entry.name):
+                return number, entry
+        known = [entry.name for entry in self.interface.entry_points]
+        raise Error(
+            f"the model has no signature {signature!r}. {suggestion(str(signature), known)}"
+        )
+
+    def run(self, inputs: Mapping[str, Any], signature: str | None = None) -> dict[str, Array]:
+        """Takes and returns arrays of the model's own types, by name."""
+        number, entry = self.entry_point(signature)
+        outputs = self._call(number, arrays_for(entry, inputs))
+        return {port.name: array for port, array in zip(entry.outputs, outputs, strict=True)}
+
+
+def arrays_for(entry: EntryPoint, inputs: Mapping[str, Any]) -> list[Array]:
+    names = [port.name for port in entry.inputs]
+    if not isinstance(inputs, Mapping):
+        raise Error(f"give the inputs as a dict of arrays, with the keys {names}")
+    for name in inputs:
+        if name not in names:
+            raise Error(f"the model has no input {name!r}. {suggestion(str(name), names)}")
+    if missing := [name for name in names if name not in inputs]:
+        raise Error(f"the input {missing[0]!r} is missing. The model takes {names}.")
+    return [_array_for(port, inputs[port.name]) for port in entry.inputs]
+
+
+def _array_for(port: Port, value: Any) -> Array:
+    dtype = port.dtype.numpy
+    try:
+        array = np.asarray(value, object if port.dtype is DType.STRING else None)
+        if not isinstance(value, np.ndarray | np.generic):
+            cast = array.astype(dtype)
+            array = cast if dtype.kind == "f" or np.array_equal(cast, array) else array
+    except (ValueError, TypeError, OverflowError) as error:
+        raise Error(f"input {port.name!r} is not an array of {port.dtype}: {error}") from error
+    if array.dtype.newbyteorder("=") != dtype:
+        remedy = f"Quantise it ({port.quantization})." if port.quantization else "Convert it."
+        raise Error(
+            f"input {port.name!r} takes {port.dtype}, but was given {array.dtype}. {remedy}"
+        )
+    pairs = enumerate(zip(array.shape, port.shape, strict=False))
+    if array.ndim != len(port.shape) or any(
+        size > most if axis in port.varying_axes else size != most for axis, (size, most) in pairs
+    ):
+        raise Error(
+            f"input {port.name!r} takes the shape {port.shape}{' at most' * bool(port.varying_axes)}, "
+            f"but was given {array.shape}. Reshape it, or compile with --shape or --max-shape."
+        )
+    return array.astype(dtype, copy=False)
+
+
+class DrivenModel(Model):
+    """A model behind the driver, on any machine."""
+
+    def __init__(
+        self, machine: Machine, generated: Generated, noisy: bool = False, guarded: bool = False
+    ) -> None:
+        super().__init__(generated.interface)
+        self.machine, self.description = machine, machine.description
+        self._step_count, self._lock = len(generated.report.steps), threading.Lock()
+        self._instance = machine.allocate(machine.call(0, Request.INSTANCE_BYTES))
+        size, margin = self.interface.arena_bytes, _GUARD_BYTES * guarded
+        arena = machine.allocate(size + 2 * margin) + margin
+        noise = np.random.default_rng(0).bytes(size + 2 * margin) if noisy else b""
+        machine.write(arena - margin, noise)
+        self._guards = (
+            {arena - margin: noise[:margin], arena + size: noise[margin + size :]}
+            if guarded
+            else {}
+        )
+        self._texts: dict[bytes, int] = {}
+        raise_for(machine.call(self._instance, Request.INIT, arena, size))
+        self._finalizer = weakref.finalize(self, _release, machine, self._instance)
+        for number, entry in enumerate(
+            self.interface.entry_points if self.interface.external_io else ()
+        ):
+            for request, ports in (
+                (Request.BIND_INPUT, entry.inputs),
+                (Request.BIND_OUTPUT, entry.outputs),
+            ):
+                for index, port in enumerate(ports):
+                    buffer = machine.allocate(max(math.prod(port.shape) * port.dtype.size, 1))
+                    raise_for(self.ask(request, number, index, buffer))
+
+    def ask(self, request: Request, entry: int = 0, index: int = 0, value: int = 0) -> int:
+        if not self._finalizer.alive:
+            raise Error("this model has been closed. Load it again.")
+        return self.machine.call(self._instance, request | entry << 8, index, value)
+
+    def reset(self) -> None:
+        with self._lock:
+            self.ask(Request.RESET)
+
+    def close(self) -> None:
+        with self._lock:
+            self._finalizer()
+
+    def write_inputs(self, number: int, arrays: Sequence[Array]) -> None:
+        ports = self.interface.entry_points[number].inputs
+        for index, (port, array) in enumerate(zip(ports, arrays, strict=True)):
+            if port.varying_axes:
+                self.machine.write(self._instance, np.array(array.shape, np.int32).tobytes())
+                raise_for(self.ask(Request.SET_SHAPE, number, index, array.ndim))
+            data = (
+                b"".join(map(self._string, array.flat))
+                if array.dtype == object
+                else array.tobytes()
+            )
+            self.machine.write(self.ask(Request.INPUT, number, index), data)
+
+    def timed_call(self, number: int, arrays: Sequence[Array], by_step: bool) -> list[int]:
+        """The ticks of the whole call, then those of each step."""
+        self.write_inputs(number, arrays)
+        self.ask(Request.WATCH, index=by_step)
+        status = self.ask(Request.TIMED_INVOKE, number)
+        self.ask(Request.WATCH)
+        raise_for(status)
+        raw = self.machine.read(self._instance + TICKS_OFFSET, 8 * (self._step_count + 1))
+        return list(np.frombuffer(raw, np.uint64).tolist())
+
+    def _call(self, number: int, arrays: Sequence[Array]) -> list[Array]:
+        with self._lock:
+            self.write_inputs(number, arrays)
+            status = self.ask(Request.INVOKE, number)
+            for address, expected in self._guards.items():
+                if self.machine.read(address, len(expected)) != expected:
+                    raise CheckFailed("the model wrote outside its arena. Please report this.")
+            raise_for(status)
+            ports = self.interface.entry_points[number].outputs
+            return [self._output(number, index, port) for index, port in enumerate(ports)]
+
+    def _output(self, number: int, index: int, port: Port) -> Array:
+        shape = port.shape
+        if port.varying_axes:
+            rank = self.ask(Request.OUTPUT_SHAPE, number, index)
+            shape = struct.unpack(f"<{rank}i", self.machine.read(self._instance, 4 * rank))
+        address, size = (
+            self.ask(request, number, index) for request in (Request.OUTPUT, Request.OUTPUT_BYTES)
+        )
+        raw = self.machine.read(address, size)
+        if port.dtype is not DType.STRING:
+            return np.frombuffer(raw, port.dtype.numpy).reshape(shape).copy()
+        texts = [self.machine.read(*pair) for pair in struct.iter_unpack(self._string_format, raw)]
+        return np.array(texts, object).reshape(shape)
+
+    @property
+    def _string_format(self) -> str:
+        return "<QQ" if self.machine.pointer_bytes == 8 else "<II8x"
+
+    def _string(self, value: Any) -> bytes:
+        text = value if isinstance(value, bytes) else str(value).encode()
+        if text not in self._texts:
+            self._texts[text] = self.machine.allocate(len(text) + 1)
+            self.machine.write(self._texts[text], text)
+        return struct.pack(self._string_format, self._texts[text], len(text))
+
+
+def _release(machine: Machine, instance: int) -> None:
+    with contextlib.suppress(Error):  # A process that has crashed has nothing left to release.
+        machine.call(instance, Request.RELEASE)
+    machine.close()

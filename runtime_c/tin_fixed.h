@@ -1,0 +1,193 @@
+/* Integer arithmetic that rounds as the reference kernels do, and saturates where they overflow.
+ * A scale is multiplier * 2^(shift - 31). Signed right shifts are taken to be arithmetic. */
+#ifndef TIN_FIXED_H
+#define TIN_FIXED_H
+
+#include "tin.h"
+
+/* Leaves room for a zero point. */
+#define TIN_SATURATED 0x7fff0000
+
+TIN_INLINE int32_t tin_saturate(int64_t x)
+{
+    return x > TIN_SATURATED ? TIN_SATURATED : x < -TIN_SATURATED ? -TIN_SATURATED : (int32_t)x;
+}
+
+/* The product of two Q31 numbers, which must not both be -1. Halves go up. */
+TIN_INLINE int32_t tin_high_multiply(int32_t a, int32_t b)
+{
+    return (int32_t)(((int64_t)a * b + (1 << 30)) >> 31);
+}
+
+/* Halves go away from zero. */
+TIN_INLINE int32_t tin_shift_rounding(int32_t x, int bits)
+{
+    if (bits > 31) return 0;
+    const int32_t mask = (int32_t)((1u << bits) - 1);
+    return (x >> bits) + ((x & mask) > (mask >> 1) + (x < 0));
+}
+
+TIN_INLINE int32_t tin_shift_saturating(int32_t x, int bits)
+{
+    const int32_t most = INT32_MAX >> bits;
+    return x > most ? INT32_MAX : x < -most ? INT32_MIN : x * (1 << bits);
+}
+
+TIN_INLINE int32_t tin_rescale(int32_t x, int32_t multiplier, int shift)
+{
+    if (shift < 0) return tin_shift_rounding(tin_high_multiply(x, multiplier), -shift);
+    return tin_saturate(((int64_t)x * multiplier + (1 << 30 >> shift)) >> (31 - shift));
+}
+
+/* The same for a sum that has left 32 bits. */
+TIN_SHARED int32_t tin_rescale_large(int64_t x, int32_t multiplier, int shift)
+{
+    if (shift > 0) return tin_rescale(tin_saturate(x), multiplier, shift);
+    const int64_t high = (x >> 31) * multiplier + (((x & INT32_MAX) * multiplier + (1 << 30)) >> 31);
+    const int64_t half = (int64_t)1 << -shift >> 1;
+    return tin_saturate(high < 0 ? -((half - high) >> -shift) : (high + half) >> -shift);
+}
+
+/* The 16x8 rule, for a multiplier of 16 bits. */
+TIN_INLINE int32_t tin_rescale_once(int64_t x, int32_t multiplier, int shift)
+{
+    const int64_t most = ((int64_t)1 << 47) - 1;
+    x = x > most ? most : x < -most ? -most : x;
+    if (shift > 14) return tin_saturate((int64_t)tin_saturate(x * multiplier) * (1 << (shift - 15)));
+    return tin_saturate((x * multiplier + ((int64_t)1 << (14 - shift))) >> (15 - shift));
+}
+
+TIN_SHARED int tin_bit_length(uint32_t x)
+{
+    int length = 0;
+    for (int step = 16; step; step /= 2) {
+        if (x >> step) x >>= step, length += step;
+    }
+    return length + (int)x;
+}
+
+/* Scales a sum and divides it by a count that is known only now. */
+TIN_SHARED int32_t tin_rescale_mean(int32_t x, int32_t count, int32_t multiplier, int shift)
+{
+    if (count == 0) return 0;
+    const int bits = tin_min(tin_bit_length((uint32_t)count) - 1, 31 + shift);
+    return tin_rescale(x, (int32_t)(((int64_t)multiplier << bits) / count), shift - bits);
+}
+
+TIN_INLINE int32_t tin_divide_rounding(int32_t x, int32_t divisor)
+{
+    return (x > 0 ? x + divisor / 2 : x - divisor / 2) / divisor;
+}
+
+/* The divisor is never 0 here. Dividing the least value by -1 wraps. */
+#define TIN_DIVISIONS(bits)                                                                       \
+    TIN_INLINE int##bits##_t tin_divide##bits(int##bits##_t a, int##bits##_t b)                   \
+    {                                                                                             \
+        return b == -1 ? (int##bits##_t)(0 - (uint##bits##_t)a) : a / b;                          \
+    }                                                                                             \
+    TIN_INLINE int##bits##_t tin_floor_mod##bits(int##bits##_t a, int##bits##_t b)                \
+    {                                                                                             \
+        const int##bits##_t rest = b == -1 ? 0 : a % b;                                           \
+        return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;                              \
+    }                                                                                             \
+    TIN_INLINE int##bits##_t tin_floor_divide##bits(int##bits##_t a, int##bits##_t b)             \
+    {                                                                                             \
+        return tin_divide##bits(a, b) - (b != -1 && a % b != 0 && (a < 0) != (b < 0));            \
+    }
+TIN_DIVISIONS(32) /* tin_divide32, tin_floor_mod32, tin_floor_divide32 */
+TIN_DIVISIONS(64) /* tin_divide64, tin_floor_mod64, tin_floor_divide64 */
+
+TIN_SHARED int32_t tin_power32(int32_t base, int32_t exponent)
+{
+    uint32_t result = 1;
+    for (uint32_t square = (uint32_t)base; exponent; exponent /= 2, square *= square) {
+        if (exponent & 1) result *= square;
+    }
+    return (int32_t)result;
+}
+
+/* 1 / (1 + x) for x in [0, 1), both Q31, by three Newton steps from 48/17 - 32/17 * (1 + x) / 2. */
+TIN_SHARED int32_t tin_reciprocal(int32_t x)
+{
+    const int32_t half = (int32_t)(((uint32_t)x + 0x80000000u) >> 1);
+    int32_t guess = 1515870810 + tin_high_multiply(half, -1010580540);
+    for (int step = 0; step < 3; step++) {
+        const int32_t error = (1 << 29) - tin_high_multiply(half, guess);
+        guess += tin_shift_saturating(tin_high_multiply(guess, error), 2);
+    }
+    return tin_shift_saturating(guess, 1);
+}
+
+/* The reciprocal of a positive integer, times 2^(bit length - 1). */
+TIN_INLINE int32_t tin_reciprocal_of(uint32_t x, int length)
+{
+    return tin_reciprocal((int32_t)((x << (32 - length)) - 0x80000000u));
+}
+
+TIN_SHARED int32_t tin_quotient(int32_t dividend, int32_t divisor, int32_t multiplier, int shift)
+{
+    if (divisor < 0) dividend = -dividend, divisor = -divisor;
+    const int length = tin_bit_length((uint32_t)divisor);
+    const uint32_t magnitude = (uint32_t)(dividend < 0 ? -2 * dividend - 1 : 2 * dividend);
+    const int headroom = 32 - tin_max(tin_bit_length(magnitude), 1);
+    const int32_t raised = (int32_t)((uint32_t)dividend << headroom);
+    const int32_t ratio = tin_high_multiply(raised, tin_reciprocal_of((uint32_t)divisor, length));
+    return tin_rescale(ratio, multiplier, shift - (length - 1) - headroom);
+}
+
+/* 1 / sqrt(x) as a scale, by five Newton steps in Q3.28. */
+TIN_SHARED int32_t tin_inverse_sqrt(int32_t x, int *shift)
+{
+    *shift = 0;
+    if (x <= 1) return INT32_MAX;
+    int right = 11;
+    for (; x >= 1 << 29; x /= 4) right++;
+    const int pairs = (31 - tin_bit_length((uint32_t)x)) / 2 - 1;
+    const int32_t half = tin_shift_rounding((x << 2 * pairs) >> 1, 1);
+    int32_t root = 1 << 28;
+    for (int step = 0; step < 5; step++) {
+        const int32_t cube = tin_high_multiply(tin_high_multiply(root, root), root);
+        const int32_t excess = tin_high_multiply(half, tin_shift_saturating(cube, 6));
+        root = tin_shift_saturating(tin_high_multiply(3 << 27, root) - excess, 3);
+    }
+    right -= pairs;
+    *shift = -tin_max(right, 0);
+    return tin_high_multiply(root, 1518500250) * (1 << tin_max(-right, 0)); /* sqrt(1/2) */
+}
+
+TIN_SHARED int32_t tin_inverse_sqrt_q20(int32_t x)
+{
+    int shift;
+    const int32_t multiplier = tin_inverse_sqrt(x, &shift);
+    return tin_rescale(1, multiplier, shift + 20);
+}
+
+/* A table of 513 points that span int16. */
+TIN_INLINE int16_t tin_interpolate(const int16_t *table, int32_t x)
+{
+    const int16_t *point = table + 256 + (x >> 7);
+    return (int16_t)(point[0] + (((int16_t)(point[1] - point[0]) * (x & 127) + 64) >> 7));
+}
+
+/* For these two, the table is the logistic function in Q0.16 at steps of 1/24, and x is in steps
+ * of 1 / (3 * 4096). The results are Q0.15. */
+TIN_INLINE int32_t tin_logistic16(const uint16_t *table, int32_t x)
+{
+    const int32_t size = x < 0 ? -x : x, at = size >> 9;
+    const int32_t y = at >= 255 ? 0x7fff << 10 : (table[at] << 9) + (size & 511) * (table[at + 1] - table[at]);
+    return (x >= 0 ? y + 512 : (1 << 25) - y + 511) >> 10;
+}
+
+TIN_INLINE int32_t tin_tanh16(const uint16_t *table, int32_t x)
+{
+    const int32_t size = x < 0 ? -x : x, at = size >> 8;
+    const int32_t y = at >= 255 ? 0xffff << 8 : (table[at] << 8) + (size & 255) * (table[at + 1] - table[at]);
+    return (x >= 0 ? y - (1 << 23) + 128 : (1 << 23) - y + 127) >> 8;
+}
+
+TIN_INLINE int32_t tin_nibble(const uint8_t *pairs, int32_t index)
+{
+    return ((pairs[index >> 1] >> 4 * (index & 1) & 15) ^ 8) - 8;
+}
+
+#endif

@@ -1,0 +1,3 @@
+#ifndef TIN_SIGNAL_H
+#define TIN_SIGNAL_H
+#endif
