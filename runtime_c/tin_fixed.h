@@ -162,6 +162,25 @@ TIN_SHARED int32_t tin_inverse_sqrt_q20(int32_t x)
     return tin_rescale(1, multiplier, shift + 20);
 }
 
+/* The natural logarithm in Q5.26 of a Q12.19 number that is 1 or more. The number is brought to
+ * within a factor of 2^(1/4) of 2^(-1/4), where the logarithm is a ratio of two cubics. */
+TIN_SHARED int32_t tin_log_of_sum(int32_t x)
+{
+    const int32_t root_half = 1518500250, centre = 1805811301;
+    const int room = 31 - tin_bit_length((uint32_t)x);
+    const int lower_room = 31 - tin_bit_length((uint32_t)tin_high_multiply(x, root_half));
+    const int32_t scaled = tin_shift_saturating(tin_high_multiply(x << room, root_half), 1);
+    const int32_t r = tin_min(scaled, tin_shift_saturating(x, lower_room));
+    const int32_t quarters = tin_max(4 * (11 - room) + 1, 4 * (12 - lower_room) - 1);
+    const int32_t p = (int32_t)(((int64_t)r + centre + 1) / 2), q = 2 * (r - centre);
+    const int32_t square = tin_high_multiply(q, q), cube = tin_high_multiply(q, square);
+    const int32_t above = tin_high_multiply(q, r) + tin_high_multiply(cube, 117049297);
+    const int32_t factor = 1057819769 + q + tin_high_multiply(127690142, square);
+    const int32_t below = tin_high_multiply(p, factor) + tin_high_multiply(638450708, q);
+    const int32_t ratio = tin_high_multiply(tin_shift_rounding(above, 6), tin_reciprocal(below));
+    return 2 * (tin_high_multiply(quarters * (1 << 23), 1488522236) + ratio); /* ln 2 */
+}
+
 /* A table of 513 points that span int16. */
 TIN_INLINE int16_t tin_interpolate(const int16_t *table, int32_t x)
 {

@@ -24,6 +24,7 @@ ROUND_AWAY = Function(
 )
 SQRT = Function("tin_sqrtf({0})", np.sqrt, "tin_vf_sqrt({0})", 14)
 EXP = Function("tin_expf({0})", np.exp, "tin_vf_exp({0})", 30)
+COMPLEX_ABS = Function("tin_complex_abs({0})", np.abs, cycles=20)
 ABS = Function("({0} < 0 ? -{0} : {0})", np.abs, "tin_vf_abs({0})", 2)
 
 
@@ -199,7 +200,7 @@ class Rsqrt(Unary, kind="RSQRT"):
 class ComplexPart(Elementwise, kind=("COMPLEX_ABS", "REAL", "IMAG")):
     types = (DType.COMPLEX64,)
     _FUNCTIONS: ClassVar = {
-        "COMPLEX_ABS": Function("tin_complex_abs({0})", np.abs, cycles=20),
+        "COMPLEX_ABS": COMPLEX_ABS,
         "REAL": Function("{0}.real", np.real),
         "IMAG": Function("{0}.imag", np.imag),
     }

@@ -97,8 +97,6 @@ class Weighted(Declaration):
                 source, output, weights, self._bias(op, len(weights), np.float32), limits
             )
         products = source.scale * scales
-        if op.input(1).dtype is DType.UINT8:
-            products = products.astype(np.float32).astype(np.float64)
         expect(output.scale != 0, "its output has a scale of 0")
         reals = products / output.scale
         # Kernels take only positive multipliers, and the product's sign can come from either.

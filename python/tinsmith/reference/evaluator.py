@@ -14,6 +14,7 @@ from tinsmith.reference.model_file import Layer, ModelFile, StoredSubgraph, Stor
 from tinsmith.reference.overflow import Overflow
 from tinsmith.reference.repairs import MEDIAPIPE_TRANSPOSED_CONVOLUTION
 from tinsmith.reference.rules import Rule
+from tinsmith.reference.undefined import settled
 from tinsmith.reference.runtimes import Refused
 from tinsmith_codegen.errors import Error, Problem
 from tinsmith_codegen.ir import Array, DType
@@ -152,7 +153,7 @@ class Reference:
         self._used.setdefault(runtime.title, set()).add(layer)
         variables = [tensor for tensor in layer.operands if tensor.is_variable]
         self._state.update(zip(variables, outputs[len(layer.outputs) :], strict=True))
-        outputs = outputs[: len(layer.outputs)]
+        outputs = settled(runner.layer, inputs, outputs)[: len(layer.outputs)]
         if overflow and (exact := overflow.repaired(inputs, outputs[0])) is not None:
             self._used.setdefault("unbounded integers, where that overflows", set()).add(layer)
             return [exact]

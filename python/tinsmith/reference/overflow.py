@@ -58,7 +58,7 @@ class Overflow:
         result = self._layer.outputs[0]
         scales = np.broadcast_to(self._scales, sums.shape)
         pairs = zip(sums[wraps], scales[wraps], strict=True)
-        exact = [float(_rescale(int(total), scale, self._is_wide)) for total, scale in pairs]
+        exact = [float(rescale(int(total), scale, self._is_wide)) for total, scale in pairs]
         limits = np.float32(contractions.activation_limits(self._layer.options) or ())
         steps = limits / np.float32(result.scales[0])
         low, high = np.trunc(steps + np.copysign(0.5, steps))
@@ -99,7 +99,7 @@ class Overflow:
         return total if self._bias is None else total + real(self._bias_position)
 
 
-def _rescale(total: int, scale: float, is_wide: bool) -> int:
+def rescale(total: int, scale: float, is_wide: bool) -> int:
     """The runtimes' two requantisations, on Python's integers."""
     fraction, shift = math.frexp(scale)
     multiplier = int(math.copysign(math.floor(abs(fraction) * 2**31 + 0.5), fraction))

@@ -1,0 +1,242 @@
+"""Depthwise convolution on the DSP instructions, straight from the input.
+
+A tile is a few neighbouring outputs of one channel, which share their loads. Padding at the sides
+is known when the code is written. A row that is padding adds the zero point times its weights.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+
+from tinsmith_codegen.ir import DType, dims
+from tinsmith_codegen.kernel import Code, Constant, Kernel
+from tinsmith_codegen.kernels.cortex_m import finish
+from tinsmith_codegen.kernels.cortex_m.assembler import REGISTERS, Assembler, Register, Unencodable
+from tinsmith_codegen.kernels.cortex_m.sets import DSP, dsp_features
+from tinsmith_codegen.primitives import Axis, Depthwise
+from tinsmith_codegen.targets import Target
+
+_INPUT, _OUTPUT, _COUNTER, _STREAM = REGISTERS[:4]
+_CHANNEL = 1 << 20
+"""The counter register counts channels in these. Its low bits mark the rows that are padding."""
+_STREAM_START, _TILES, _FRAME = 0, 4, 12
+_MOST_VARIANTS = 8
+
+Pattern = tuple[tuple[int | None, ...], ...]
+"""For each output of a tile and each tap: the input column from the tile's first, or None."""
+
+
+def column_tiles(axis: Axis, pixels: int) -> list[tuple[Pattern, int]]:
+    """Each run of tiles that are alike, with its length."""
+    size, out, before = map(dims.upper, (axis.size, axis.out, axis.before))
+
+    def pattern(first: int) -> Pattern:
+        origin = first * axis.stride - before
+        columns = (
+            [x * axis.stride + tap * axis.dilation for tap in range(axis.taps)]
+            for x in range(min(pixels, out - first))
+        )
+        return tuple(tuple(c if 0 <= origin + c < size else None for c in taps) for taps in columns)
+
+    runs = [(key, len(list(run))) for key, run in itertools.groupby(map(pattern, range(0, out, pixels)))]
+    if len(runs) > _MOST_VARIANTS:
+        raise Unencodable
+    return runs
+
+
+def may_be_padding(axis: Axis, tap: int) -> bool:
+    first = tap * axis.dilation - axis.before
+    return dims.bounds(first)[0] < 0 or dims.upper(first + (axis.out - 1) * axis.stride - axis.size) >= 0
+
+
+def row_kernel(work: Depthwise, name: str, code: Assembler, stream: Constant, **details: object) -> Kernel:
+    """Around a routine of `(input, output, padded rows, stream)` that makes one row."""
+    source, output = work.input.dtype.c_type, work.output.dtype.c_type
+    parameters = f"uintptr_t input, {output} *output, uint32_t padded, const uint32_t *stream"
+    routine, per_row = code.routine("depthwise", parameters), code.cycles + 20 + 5 * work.window.rows.taps
+    return Kernel(
+        name,
+        Code("cortex_m/depthwise.c.j2", {"work": work, "routine": routine, "source": source}),
+        {"input": work.read_input(), "output": work.write_output(), "stream": stream},
+        cycles=25 + per_row * dims.upper(work.window.rows.out),
+        rows=work.window.rows.out,
+        macs=work.macs,
+        code_bytes=routine.code_bytes + 130,
+        stack_bytes=100,
+        **details,  # type: ignore[arg-type]
+    )
+
+
+class _Writer:
+    def __init__(self, work: Depthwise, ending: finish.Finish, code: Assembler) -> None:
+        self.work, self.ending, self.code = work, ending, code
+        self.rows, self.columns = work.window.rows, work.window.columns
+        self.pixel_bytes = work.channels * work.input.dtype.size
+        self.row_bytes = dims.upper(self.columns.size) * self.pixel_bytes
+        self.weights_at = 4 * (ending.start is not None)
+        self.finish_at = self.weights_at + 4 * -(-work.window.taps // 2)
+        self.hot_bytes = 0
+        self._moved = 0
+        self._rare: list[tuple[int, int, int, list[str]]] = []
+
+    def write(self, pixels: int) -> None:
+        code, work = self.code, self.work
+        code.enter(_FRAME)
+        code.store("str", _STREAM, "sp", _STREAM_START)
+        for pattern, count in column_tiles(self.columns, pixels):
+            accumulators = list(REGISTERS[-len(pattern) :])
+            code.flush()
+            code.free = REGISTERS[4 : -len(pattern)]
+            if count > 1:
+                code.store("str", code.constant(count), "sp", _TILES)
+            with code.counted(count):
+                tile = code.label()
+                code.load("ldr", "sp", _STREAM_START, into=_STREAM)
+                code.op("add {d}, {0}, {1}", _COUNTER, code.constant(work.channels * _CHANNEL), into=_COUNTER)
+                with code.counted(work.channels):
+                    channel, before = code.label(), code.size
+                    self._channel(pattern, accumulators)
+                    code.op(f"sub {{d}}, {{0}}, #{_CHANNEL}", _COUNTER, into=_COUNTER)
+                    code.do(f"cmp {_COUNTER}, #{_CHANNEL}")
+                    code.branch("hs", f"{channel}b")
+                self.hot_bytes = max(self.hot_bytes, code.size - before)
+                code.add(_INPUT, _INPUT, (len(pattern) * self.columns.stride - 1) * self.pixel_bytes)
+                code.add(_OUTPUT, _OUTPUT, (len(pattern) - 1) * work.channels * work.output.dtype.size)
+                if count > 1:
+                    left = code.op("subs {d}, {0}, #1", code.load("ldr", "sp", _TILES))
+                    code.store("str", left, "sp", _TILES)
+                    code.branch("ne", f"{tile}b")
+        code.leave(_FRAME)
+        with code.counted(0):
+            for start, back, row, accumulators in self._rare:
+                code.free = REGISTERS[4 : -len(accumulators)]
+                code.label(start)
+                self._padded_row(row, accumulators)
+                code.branch("", f"{back}b")
+
+    def _channel(self, pattern: Pattern, accumulators: list[str]) -> None:
+        code, work, ending = self.code, self.work, self.ending
+        addends: dict[str, Register | None] = dict.fromkeys(accumulators)
+        if ending.start is not None:
+            addends = dict.fromkeys(accumulators, code.load("ldr", _STREAM, into=accumulators[-1]))
+        # A row that is never padding goes first, and starts the accumulators.
+        for row in sorted(range(self.rows.taps), key=lambda tap: may_be_padding(self.rows, tap)):
+            self._reach(row, pattern)
+            if not may_be_padding(self.rows, row):
+                self._row(row, pattern, accumulators, addends)
+                continue
+            self._start(addends)
+            skip, back = code.new_label(), code.new_label()
+            code.do(f"tst {_COUNTER}, #{1 << row}")
+            code.branch("ne", f"{skip if work.zero_point else back}f", taken=0)
+            self._row(row, pattern, accumulators, addends)
+            code.label(back)
+            self._rare += [(skip, back, row, accumulators)] * bool(work.zero_point)
+        self._start(addends)
+        known, dtype = ending.load(code, _STREAM, self.finish_at), work.output.dtype
+        for pixel, total in reversed(list(enumerate(accumulators))):
+            value = ending.apply(code, total, known)
+            code.store(finish.store_mnemonic(dtype), value, _OUTPUT, pixel * work.channels * dtype.size)
+        code.advance(_OUTPUT, dtype.size)
+        code.add(_STREAM, _STREAM, self.finish_at + 4 * len(ending.columns))
+        code.add(_INPUT, _INPUT, work.input.dtype.size - self._moved)
+        self._moved = 0
+
+    def _start(self, addends: dict[str, Register | None]) -> None:
+        for register, addend in addends.items():
+            if addend != register:
+                self.code.op("mov {d}, {0}" if addend else "mov {d}, #0", *filter(None, [addend]), into=register)
+                addends[register] = register
+
+    def _reach(self, row: int, pattern: Pattern) -> None:
+        """Move the input pointer if this row lies too far from it."""
+        start = row * self.rows.dilation * self.row_bytes
+        furthest = max((c for taps in pattern for c in taps if c is not None), default=0) * self.pixel_bytes
+        if not -255 <= start - self._moved <= self.code.reach("ldrsb") - furthest:
+            self.code.add(_INPUT, _INPUT, start - self._moved)
+            self._moved = start
+
+    def _weight(self, row: int, tap: int, loaded: dict[int, Register]) -> tuple[Register, str]:
+        word, half = divmod(row * self.columns.taps + tap, 2)
+        if word not in loaded:
+            loaded[word] = self.code.load("ldr", _STREAM, self.weights_at + 4 * word)
+        return loaded[word], "bt"[half]
+
+    def _row(self, row: int, pattern: Pattern, accumulators: list[str], addends: dict[str, Register | None]) -> None:
+        code, work = self.code, self.work
+        mnemonic = "ldrsb" if work.input.dtype.size == 1 else "ldrsh"
+        start = row * self.rows.dilation * self.row_bytes - self._moved
+        chunk = self.columns.taps if self.columns.taps <= 5 else 4
+        for first in range(0, self.columns.taps, chunk):
+            uses: dict[int | None, list[tuple[int, int]]] = {}
+            for pixel, taps in enumerate(pattern):
+                for tap, column in list(enumerate(taps))[first : first + chunk]:
+                    if column is not None or work.zero_point:
+                        uses.setdefault(column, []).append((pixel, tap))
+            loaded: dict[int, Register] = {}
+            for column, pairs in uses.items():
+                weights = [self._weight(row, tap, loaded) for _, tap in pairs]
+                if column is None:
+                    value = code.constant(work.zero_point)
+                else:
+                    value = code.load(mnemonic, _INPUT, start + column * self.pixel_bytes)
+                for (pixel, _), (word, half) in zip(pairs, weights, strict=True):
+                    register = accumulators[pixel]
+                    if pixel == len(pattern) - 1 and addends[register] == register:
+                        self._start_others(addends, register)
+                    addend, addends[register] = addends[register], register
+                    text = f"smlab{half} {{d}}, {{0}}, {{1}}, {{2}}" if addend else f"smulb{half} {{d}}, {{0}}, {{1}}"
+                    code.op(text, value, word, *filter(None, [addend]), into=register)
+
+    def _start_others(self, addends: dict[str, Register | None], holder: str) -> None:
+        """The last accumulator holds the start of the others until it is first added to."""
+        for register, addend in addends.items():
+            if addend == holder != register:
+                addends[register] = self.code.op("mov {d}, {0}", holder, into=register)
+
+    def _padded_row(self, row: int, accumulators: list[str]) -> None:
+        code, loaded = self.code, dict[int, Register]()
+        zero, total = code.constant(self.work.zero_point), code.constant(0)
+        for tap in range(self.columns.taps):
+            word, half = self._weight(row, tap, loaded)
+            code.op(f"smlab{half} {{d}}, {{0}}, {{1}}, {{2}}", zero, word, total, into=total)
+        for register in accumulators:
+            code.op("add {d}, {0}, {1}", register, total, into=register)
+
+
+def is_supported(work: Depthwise) -> bool:
+    rows, columns = work.window.rows, work.window.columns
+    is_small = rows.taps <= 20 and work.window.taps <= 128 and work.channels < 2**12
+    return is_small and columns.is_static and work.weight_offset is not None
+
+
+@DSP.offers(Depthwise)
+def depthwise(work: Depthwise, target: Target) -> Iterator[Kernel]:
+    if work.input.dtype not in (DType.INT8, DType.INT16) or not is_supported(work):
+        return
+    unit, ending = 256, finish.proved(work, 256) if work.weight_offset == 0 else None
+    if ending is None:
+        unit, ending = 1, finish.best(work, 1)
+    if ending is None:
+        return
+    halves = np.pad(work.filters * unit, [(0, 0), (0, work.window.taps % 2)]).astype(np.int16, order="C")
+    starts = [] if ending.start is None else [finish.words([ending.start])]
+    stream = np.hstack([*starts, halves.view(np.uint32), finish.words(list(ending.columns.values()))])
+    width = dims.upper(work.window.columns.out)
+    for pixels in sorted({min(most, width) for most in (6, 5, 4, 3, 2, 1)}, reverse=True):
+        with contextlib.suppress(Unencodable):
+            writer = _Writer(work, ending, Assembler(is_thumb=target.is_microcontroller))
+            writer.write(pixels)
+            yield row_kernel(
+                work,
+                f"dsp_depthwise_{pixels}_{ending.name}",
+                writer.code,
+                Constant(stream),
+                hot_loop_bytes=writer.hot_bytes,
+                constant_passes=dims.upper(work.window.rows.out) * -(-width // pixels),
+                features=dsp_features(target),
+            )

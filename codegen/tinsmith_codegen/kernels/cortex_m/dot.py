@@ -1,0 +1,182 @@
+"""Convolutions and dense layers on the DSP instructions."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Iterator
+
+from tinsmith_codegen.ir import DType, dims
+from tinsmith_codegen.kernel import Kernel
+from tinsmith_codegen.kernels import strips
+from tinsmith_codegen.kernels.cortex_m import finish, products
+from tinsmith_codegen.kernels.cortex_m.assembler import REGISTERS, Assembler, Register, Unencodable
+from tinsmith_codegen.kernels.cortex_m.gather import gather
+from tinsmith_codegen.kernels.cortex_m.products import Product
+from tinsmith_codegen.kernels.cortex_m.sets import DSP, dsp_features
+from tinsmith_codegen.kernels.cortex_m.tiles import LOOP_END, Shape, TileWriter
+from tinsmith_codegen.kernels.strips import Layout, Order
+from tinsmith_codegen.primitives import Convolution
+from tinsmith_codegen.targets import Target
+
+_STRIP_BYTES = 640
+_LONGEST_UNROLL = 8
+"""Steps in a turn of the inner loop. With its finish, that fits a flash cache of 1 KB."""
+_CONSTANT = "lr"
+
+
+class _Writer(TileWriter):
+    windows, stream = "r0", "r1"
+    product: Product
+
+    def accumulators(self, pixels: int, channels: int) -> list[list[str]]:
+        usable = [r for r in REGISTERS[2:] if r != _CONSTANT or self.product.reserved() is None]
+        self.code.free, taken = usable[: -pixels * channels], usable[-pixels * channels :]
+        return [taken[pixel * channels : (pixel + 1) * channels] for pixel in range(pixels)]
+
+    @property
+    def _step_bytes(self) -> int:
+        return self.product.depth * self.work.input.dtype.size
+
+    def _split(self, unroll: int) -> tuple[int, int, int]:
+        """The steps that come before the loop, its turns, and the steps in each."""
+        steps = self.layout.run_length // self.product.depth
+        if steps <= unroll + 1:
+            return steps, 0, 0
+        lengths = range(unroll, unroll // 2, -1)
+        length = min(lengths, key=lambda n: (steps // n) * 5 + 3 * (steps % n) + 6 * (steps % n + n > unroll + 1) * steps)
+        return steps % length, steps // length, length
+
+    def prepare(self, pixels: int, unroll: int) -> None:
+        code = self.code
+        if (constant := self.product.reserved()) is not None:
+            code.constant(constant, _CONSTANT)
+        if self._split(unroll)[1]:
+            end = code.op("mov {d}, {0}", self.windows)
+            code.add(end, end, self.layout.run_length * self.work.input.dtype.size)
+            code.store("str", end, "sp", LOOP_END)
+
+    def sums(self, accumulators: list[list[str]], unroll: int) -> None:
+        code, (first, turns, length) = self.code, self._split(unroll)
+        # Pixels go from last to first, so that the last load can move the pointer.
+        accumulators = accumulators[::-1]
+        addends: dict[str, Register | None] = dict.fromkeys(r for row in accumulators for r in row)
+        if self.finish.start is not None:
+            # The last pixel is the last to use each start, so its accumulator can hold that.
+            for channel, own in enumerate(accumulators[-1]):
+                code.load("ldr", self.stream, 4 + 4 * channel, into=own)
+                addends |= {row[channel]: own for row in accumulators}
+            code.advance(self.stream, 4 * len(accumulators[0]))
+        self._steps(accumulators, addends, first, moves=bool(turns))
+        if not turns:
+            return
+        for register, addend in addends.items():
+            if addend != register:
+                code.op("mov {d}, {0}" if addend else "mov {d}, #0", *filter(None, [addend]), into=register)
+        with code.counted(turns):
+            again = code.label()
+            self._steps(accumulators, {r: r for r in addends}, length, moves=True, compares=True)
+            code.branch("ne", f"{again}b", taken=1 - 1 / turns)
+        code.add(self.windows, self.windows, -(first + turns * length) * self._step_bytes)
+
+    def _steps(
+        self,
+        accumulators: list[list[str]],
+        addends: dict[str, Register | None],
+        count: int,
+        moves: bool,
+        compares: bool = False,
+    ) -> None:
+        code, pixels, channels = self.code, len(accumulators), len(accumulators[0])
+        loads_left = count * pixels * self._step_bytes // 4
+
+        def add(pixel: int, channel: int, inputs: Register, weights: Register, kind: str) -> None:
+            register = accumulators[pixel][channel]
+            addend, addends[register] = addends[register], register
+            text = f"sml{kind} {{d}}, {{0}}, {{1}}, {{2}}" if addend else f"smu{kind} {{d}}, {{0}}, {{1}}"
+            code.op(text, inputs, weights, *filter(None, [addend]), into=register)
+
+        def window(step: int, pixel: int, offset: int) -> Register:
+            nonlocal loads_left
+            at = 4 + step * self._step_bytes + offset + (pixels - 1 - pixel) * self.pixel_bytes
+            word, loads_left = code.load("ldr", self.windows, at), loads_left - 1
+            if moves and not loads_left:
+                code.advance(self.windows, count * self._step_bytes)
+                if compares:
+                    code.do("cmp {0}, {1}", self.windows, code.load("ldr", "sp", LOOP_END))
+            return word
+
+        def weights(step: int, channel: int, offset: int) -> Register:
+            return code.load("ldr", self.stream, 4 + 4 * (step * channels + channel))
+
+        for step in range(count):
+            self.product.step(
+                code,
+                [functools.partial(window, step, pixel) for pixel in range(pixels)],
+                [functools.partial(weights, step, channel) for channel in range(channels)],
+                add,
+                _CONSTANT,
+            )
+        code.advance(self.stream, 4 * count * channels)
+
+
+def layouts(work: Convolution, unit: int, tile_pixels: int, strip_bytes: int = _STRIP_BYTES) -> Iterator[Layout]:
+    size = work.input.dtype.size
+    for order in (Order.DIRECT, Order.COLUMNS, Order.WINDOWS):
+        layout = Layout(work, order, unit, alignment=4 // size)
+        if layout.is_possible and dims.is_static(layout.output_stride):
+            yield layout.sized(tile_pixels, strip_bytes // size)
+
+
+def _products(work: Convolution, layout: Layout) -> Iterator[Product]:
+    """From the fastest to the one that needs no proof."""
+    if work.input.dtype is DType.INT16:
+        yield from [products.Wide(work.weight_offset)] if work.weight_offset is not None else []
+        return
+    if abs(work.weights).max() <= 127:
+        has_words = layout.order is not Order.DIRECT and layout.depth % 4 == 0
+        yield products.Flipped() if has_words else products.Folded()
+    if work.weight_offset is not None:
+        yield products.Plain(work.weight_offset)
+
+
+def _shapes(work: Convolution, product: Product) -> Iterator[Shape]:
+    if dims.upper(work.window.pixels) == 1:
+        yield from (Shape((1,), 4, unroll) for unroll in (_LONGEST_UNROLL, 2))
+    elif product.reserved() is None:
+        yield from (Shape((3, 2, 1), 2, _LONGEST_UNROLL), Shape((3, 1), 2, 2), Shape((2, 1), 2, 1))
+    else:
+        yield from (Shape((2, 1), 2, unroll) for unroll in (_LONGEST_UNROLL * 4 // product.depth, 1))
+
+
+def _kernels(layout: Layout, product: Product, ending: finish.Finish, target: Target) -> Iterator[Kernel]:
+    work = layout.convolution
+    packed = product.pack(layout.arrange(work.weights).reshape(work.channels, -1, product.depth))
+    filling = gather(layout, target, flips=isinstance(product, products.Flipped))
+    for shape in _shapes(work, product):
+        with contextlib.suppress(Unencodable):
+            writer = _Writer(Assembler(is_thumb=target.is_microcontroller), layout, ending, shape)
+            writer.product = product
+            name = f"dsp_{product.name}_{layout.order.name.lower()}"
+            yield strips.kernel(layout, writer.tile(name, packed, dsp_features(target)), filling)
+
+
+def _finish(layout: Layout, product: Product) -> finish.Finish | None:
+    work = layout.convolution
+    arranged = layout.arrange(work.weights).reshape(work.channels, -1, product.depth)
+    return finish.best(work, product.unit, product.excess(arranged))
+
+
+@DSP.offers(Convolution)
+def convolution(work: Convolution, target: Target) -> Iterator[Kernel]:
+    if work.input.dtype not in (DType.INT8, DType.INT16):
+        return
+    for layout in layouts(work, 4, 3):
+        for product in _products(work, layout):
+            if (ending := _finish(layout, product)) and (found := list(_kernels(layout, product, ending, target))):
+                yield from found
+                break
+    if work.input.dtype is DType.INT8 and work.weights.min() >= -8 and work.weights.max() <= 7:
+        for layout in layouts(work, 8, 2):
+            if ending := _finish(layout, products.Nibbles()):
+                yield from _kernels(layout, products.Nibbles(), ending, target)

@@ -1,0 +1,137 @@
+"""Turns accumulators into outputs with the DSP instructions.
+
+An accumulator holds `unit` times the sum of raw inputs times weights, plus a known constant.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tinsmith_codegen.ir import Array, DType
+from tinsmith_codegen.kernels.cortex_m.assembler import Assembler, Register
+from tinsmith_codegen.numerics import affine
+from tinsmith_codegen.primitives import Contraction, Requantize
+
+_LONGEST_SHIFT = 22
+
+
+def saturate(code: Assembler, value: Register, shift: int, dtype: DType, low: int, high: int) -> Register:
+    """`value >> shift`, clamped."""
+    mnemonic = "usat" if dtype is DType.UINT8 else "ssat"
+    value = code.op(f"{mnemonic} {{d}}, #{8 * dtype.size}, {{0}}{f', asr #{shift}' * bool(shift)}", value)
+    for limit, natural, condition in zip((low, high), dtype.limits, ("lt", "gt"), strict=True):
+        if limit != natural:
+            bound = code.constant(limit)
+            code.op(f"cmp {{0}}, {{1}}\nit {condition}\nmov{condition} {{d}}, {{1}}", value, bound, into=value)
+    return value
+
+
+def store_mnemonic(dtype: DType) -> str:
+    return {1: "strb", 2: "strh", 4: "str"}[dtype.size]
+
+
+def _scaled(bits: int) -> str:
+    return "" if bits == 0 else f", lsl #{bits}" if bits > 0 else f", asr #{-bits}"
+
+
+@dataclass(frozen=True)
+class Finish:
+    """`((bias + (accumulator << prescale)) * multiplier >> 32) + addend >> shift`, clamped."""
+
+    dtype: DType
+    limits: tuple[int, int]
+    start: Array | None
+    """What each accumulator must begin as, if that takes the place of the bias."""
+    columns: dict[str, Array]
+    """The words of each channel: bias, multiplier, addend and shift, where it needs them."""
+    prescale: int = 0
+    shift: int = 0
+    rounds: bool = False
+    """The product is rounded, and not cut."""
+    lowers_negatives: bool = False
+
+    @property
+    def name(self) -> str:
+        return "sums" if "multiplier" not in self.columns else "exact" if self.rounds or self.dtype.size > 1 else "proved"
+
+    def load(self, code: Assembler, pointer: str, offset: int) -> dict[str, Register]:
+        return {name: code.load("ldr", pointer, offset + 4 * n) for n, name in enumerate(self.columns)}
+
+    def apply(self, code: Assembler, total: Register, words: dict[str, Register]) -> Register:
+        if "bias" in words:
+            total = code.op(f"add {{d}}, {{0}}, {{1}}{_scaled(self.prescale)}", words["bias"], total, into=total)
+        if "multiplier" not in words:
+            return total
+        mnemonic = "smmlar" if self.rounds else "smmla"
+        into = None if self.lowers_negatives else total
+        value = code.op(f"{mnemonic} {{d}}, {{0}}, {{1}}, {{2}}", total, words["multiplier"], words["addend"], into=into)
+        if self.lowers_negatives:
+            value = code.op("add {d}, {0}, {1}, asr #31", value, total, into=total)
+        if "shift" in words:
+            code.op("asr {d}, {0}, {1}", value, words["shift"], into=value)
+        return saturate(code, value, self.shift, self.dtype, *self.limits)
+
+
+def words(columns: Sequence[Array]) -> Array:
+    """One row for each channel. Values are taken modulo 2^32."""
+    return np.stack(columns, 1).astype(np.int64).astype(np.uint32)
+
+
+def proved(work: Contraction, unit: int, excess: Array | int = 0) -> Finish | None:
+    """Two instructions for each output, if they can be shown to be exact."""
+    fit = affine.fit_high_word(work)
+    if fit is None:
+        return None
+    assert isinstance(work.finish, Requantize)
+    start = 256 * work.folded_bias + fit.start - excess
+    columns = {"multiplier": fit.multiplier, "addend": fit.addend}
+    limits = work.finish.low, work.finish.high
+    if unit == 256:
+        return Finish(work.output.dtype, limits, start, columns, shift=fit.shift)
+    return Finish(work.output.dtype, limits, None, {"bias": start, **columns}, (256 // unit).bit_length() - 1, fit.shift)
+
+
+def exact(work: Contraction, unit: int, excess: Array | int = 0) -> Finish | None:
+    """The reference's own steps. None where they would leave 32 bits."""
+    largest = 2 ** (8 * work.input.dtype.size - 1) * np.abs(work.filters).sum(1, dtype=np.int64)
+    finish, bits = work.finish, unit.bit_length() - 1
+    if unit > 1 and (largest * unit + np.abs(excess)).max() >= 2**31:
+        return None
+    if not isinstance(finish, Requantize):
+        bias = work.folded_bias - (excess >> bits)
+        return Finish(work.output.dtype, (0, 0), None, {"bias": bias}, -bits) if work.fits() else None
+    low, high = work.sum_bounds
+    ends = [finish(np.clip(end, -(2**31), 2**31 - 1)) for end in (low, high)]
+    varies = (ends[0] != ends[1]) | (low < -(2**31)) | (high >= 2**31)
+    doubled = not finish.rounds_once
+    if np.maximum(-low, high)[varies].max(initial=0) >= 2**31 >> doubled:
+        return None
+    multiplier = finish.multiplier if doubled else finish.short_multiplier << 16
+    shifts = -finish.shift - (not doubled)
+    shifts = np.where(varies, shifts, shifts[varies].max(initial=1))
+    longest = _LONGEST_SHIFT if work.output.dtype.size == 1 else 29 - int(abs(finish.zero_point)).bit_length()
+    if shifts.min() < 1 or shifts.max() > longest or (work.output.dtype.size > 1 and shifts.max() > 14 and not varies.all() and ends[0][~varies].any()):
+        return None
+    columns = {
+        "bias": (work.folded_bias << doubled) - ((excess << doubled) >> bits),
+        "multiplier": multiplier * varies,
+        "addend": (np.where(varies, finish.zero_point, ends[0]) << shifts) + (1 << shifts >> 1),
+    }
+    is_uniform = shifts.min() == shifts.max()
+    return Finish(
+        work.output.dtype,
+        (finish.low, finish.high),
+        None,
+        columns if is_uniform else columns | {"shift": shifts},
+        doubled - bits,
+        int(shifts[0]) * bool(is_uniform),
+        rounds=doubled,
+        lowers_negatives=doubled and not finish.drops_negatives,
+    )
+
+
+def best(work: Contraction, unit: int, excess: Array | int = 0) -> Finish | None:
+    return proved(work, unit, excess) or exact(work, unit, excess)

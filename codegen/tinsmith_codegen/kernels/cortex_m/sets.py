@@ -1,0 +1,10 @@
+from tinsmith_codegen.kernels.instruction_set import InstructionSet
+from tinsmith_codegen.targets import Target
+
+HELIUM = InstructionSet("helium", lambda target: target.has("helium"))
+DSP = InstructionSet("dsp", lambda target: target.has("dsp"))
+THUMB1 = InstructionSet("thumb1", lambda target: target.has("thumb") and not target.has("dsp"))
+
+
+def dsp_features(target: Target) -> tuple[str, ...]:
+    return ("dsp", "thumb2") if target.is_microcontroller else ("dsp",)

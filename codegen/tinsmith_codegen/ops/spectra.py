@@ -1,0 +1,152 @@
+"""Fourier transforms, and the float audio features that are built on them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tinsmith_codegen import formula, kernel
+from tinsmith_codegen.ir import Array, DType, Operator, Shape, Tensor, dims
+from tinsmith_codegen.kernel import Constant, Kernel, Read, Write
+from tinsmith_codegen.ops.common import expect, integers
+from tinsmith_codegen.ops.declaration import FLOAT, Declaration, constraint
+from tinsmith_codegen.ops.unary import COMPLEX_ABS
+from tinsmith_codegen.primitives import Copy, Map, View
+from tinsmith_codegen.program import Node
+
+if TYPE_CHECKING:
+    from tinsmith_codegen.inference import Scope
+
+_LONGEST = 2**16
+
+
+def is_fft_length(length: int) -> bool:
+    return 4 <= length <= _LONGEST and length.bit_count() == 1
+
+
+def _turns(fractions: Array, dtype: DType) -> Array:
+    points = np.stack([np.cos(2 * np.pi * fractions), -np.sin(2 * np.pi * fractions)], -1)
+    scaled = np.floor(0.5 + dtype.limits[1] * points) if dtype.is_integer else points
+    return np.asarray(scaled.astype(dtype.numpy))
+
+
+def real_fft(source: Tensor, output: Tensor, length: int) -> Kernel:
+    """Along the last axis, as a complex transform of half the length in stages of 4 and then 2.
+
+    In integers, each stage divides by its radix and rounds, as KISS FFT in the reference does.
+    """
+    half, dtype = length // 2, source.dtype
+    radices = [4] * ((half.bit_length() - 1) // 2) + [2] * (1 - half.bit_length() % 2)
+    order = np.arange(half).reshape(radices[::-1]).transpose().ravel()
+    frames = dims.product(source.shape[:-1])
+    arguments: dict[str, kernel.Argument] = {
+        "input": Read(source),
+        "output": Write(output, c_type=dtype.c_type),
+        "order": Constant(order.astype(np.uint16)),
+        "twiddles": Constant(_turns(np.arange(half * 3 // 4 + 1) / half, dtype)),
+        "unzip": Constant(_turns((np.arange(1, half // 2 + 1) / half + 0.5) / 2, dtype)),
+    }
+    return kernel.simple(
+        "real_fft",
+        arguments,
+        frames * half * (40 * len(radices) + 50),
+        code_bytes=1400,
+        dtype=dtype,
+        frames=frames,
+        samples=source.shape[-1],
+        half=half,
+        starts_with_two=radices[-1] == 2,
+    )
+
+
+class Rfft2D(Declaration, kind="RFFT2D"):
+    types = FLOAT
+
+    @constraint
+    def is_one_dimensional(self, op: Operator) -> bool:
+        """Its size must be a constant 1 by a power of two, over inputs of one row."""
+        if not (op.input(1).is_constant and op.input(0).shape[-2:-1] == (1,)):
+            return False
+        rows, length = integers(op.input(1))
+        return rows == 1 and is_fft_length(length)
+
+    def output_type(self, op: Operator, index: int) -> DType:
+        return DType.COMPLEX64
+
+    def shapes(self, op: Operator, scope: Scope) -> Sequence[Shape]:
+        return [(*op.input(0).shape[:-1], integers(op.input(1))[1] // 2 + 1)]
+
+    def lower(self, op: Operator) -> Iterator[Node]:
+        yield real_fft(op.input(0), op.output, integers(op.input(1))[1])
+
+
+class AudioSpectrogram(Declaration, kind="AudioSpectrogram"):
+    types = FLOAT
+
+    window_size: int
+    stride: int
+    magnitude_squared: bool = False
+
+    @property
+    def length(self) -> int:
+        return 1 << (self.window_size - 1).bit_length()
+
+    def shapes(self, op: Operator, scope: Scope) -> Sequence[Shape]:
+        samples, channels = op.input(0).shape
+        expect(is_fft_length(self.length) and self.stride > 0, "its window or stride is out of range")
+        frames = dims.maximum((samples - self.window_size) // self.stride + 1, 0)
+        return [(channels, frames, self.length // 2 + 1)]
+
+    def lower(self, op: Operator) -> Iterator[Node]:
+        source, (channels, count, _) = op.input(0), op.output.shape
+        frames = source.like("frames", shape=(channels, count, self.window_size))
+        tapered, spectra = frames.like("tapered"), op.output.like("complex", DType.COMPLEX64)
+        hann = 0.5 - 0.5 * np.cos(2 * np.pi * np.arange(self.window_size) / self.window_size)
+        sample, weight = formula.operands(DType.FLOAT32, DType.FLOAT32)
+        size = formula.Formula(DType.COMPLEX64).apply(COMPLEX_ABS, dtype=DType.FLOAT32)
+        yield Copy.strided(View(source), View(frames), frames.shape, (1, self.stride * channels, channels))
+        yield Map(tapered, (frames, Tensor.constant("window", hann.astype(np.float32))), sample * weight)
+        yield real_fft(tapered, spectra, self.length)
+        yield Map(op.output, (spectra,), size * size if self.magnitude_squared else size)
+
+
+def _mel(hertz: Array | float) -> Array:
+    return np.asarray(1127 * np.log1p(np.divide(hertz, 700)))
+
+
+class Mfcc(Declaration, kind="Mfcc"):
+    types = FLOAT
+
+    upper_frequency_limit: float = 4000
+    lower_frequency_limit: float = 20
+    filterbank_channel_count: int = 40
+    dct_coefficient_count: int = 13
+
+    @constraint
+    def has_constant_rate(self, op: Operator) -> bool:
+        """The sample rate must be constant."""
+        return op.input(1).is_constant
+
+    def _triangles(self, bins: int, rate: int) -> Array:
+        # The reference reads both limits as whole numbers.
+        low, high = int(self.lower_frequency_limit), int(self.upper_frequency_limit)
+        step, index = rate / 2 / (bins - 1), np.arange(bins)
+        expect(0 <= low < high and int(high / step) < bins, "its frequency limits are out of range")
+        edges = np.linspace(_mel(low), _mel(high), self.filterbank_channel_count + 2)
+        weights = np.maximum(1 - np.abs(_mel(index * step) - edges[1:-1, None]) / (edges[1] - edges[0]), 0)
+        return np.asarray(weights * ((index >= int(1.5 + low / step)) & (index <= int(high / step))))
+
+    def expand(self, op: Operator, scope: Scope) -> Sequence[Tensor] | None:
+        bands, kept = self.filterbank_channel_count, self.dct_coefficient_count
+        expect(0 < kept <= bands <= 4096, "its numbers of channels are out of range")
+        triangles = self._triangles(op.input(0).fixed_size(-1), integers(op.input(1))[0])
+        angles = np.outer(np.arange(kept), np.arange(bands) + 0.5) * np.pi / bands
+
+        def through(x: Tensor, matrix: Array) -> Tensor:
+            return scope.apply("FULLY_CONNECTED", x, matrix.astype(np.float32), keep_num_dims=True)
+
+        energies = scope.apply("MAXIMUM", through(scope.apply("SQRT", op.input(0)), triangles), 1e-12)
+        return [through(scope.apply("LOG", energies), math.sqrt(2 / bands) * np.cos(angles))]

@@ -1,0 +1,38 @@
+"""What a runtime leaves unset is 0, and where an SVDF's sum wraps, the result saturates."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tinsmith.reference.model_file import Layer
+from tinsmith.reference.overflow import rescale
+from tinsmith.reference.repairs import Values
+from tinsmith_codegen.ir import Array
+from tinsmith_codegen.tflite.attributes import custom_attributes
+
+
+def settled(layer: Layer, inputs: Values, outputs: list[Array]) -> list[Array]:
+    """`outputs` ends with the new values of the layer's variables."""
+    if layer.kind == "SVDF" and layer.input(0).is_quantized:
+        return [_svdf(layer, *outputs), *outputs[1:]]
+    if layer.kind == "SignalEnergy":
+        options, bins = custom_attributes(layer.kind, layer.custom_options), np.arange(outputs[0].size)
+        return [outputs[0] * ((bins >= options["start_index"]) & (bins < options["end_index"]))]
+    if layer.kind == "TFLite_Detection_PostProcess":
+        options = custom_attributes(layer.kind, layer.custom_options)
+        each = 1 if options.get("use_regular_nms") else options.get("max_classes_per_detection", 1)
+        for output in outputs[:3]:
+            output[:, int(outputs[3].item()) * each :] = 0
+    return outputs
+
+
+def _svdf(layer: Layer, output: Array, state: Array) -> Array:
+    weights, bias, stored = layer.input(2), layer.inputs[3], layer.input(4)
+    history = state.reshape(len(output), *weights.shape).astype(np.int64) - stored.zero_point
+    sums = (history * weights.value()).reshape(*output.shape, -1).sum(-1) + (bias.value() if bias else 0)
+    result = layer.outputs[0]
+    scale = stored.scales[0] * weights.scales[0] / result.scales[0]
+    wraps = np.abs(sums) >= 2**31
+    exact = [rescale(int(total), scale, False) + result.zero_point for total in sums[wraps]]
+    output[wraps] = np.clip(np.array(exact, np.int64), -128, 127)
+    return output
