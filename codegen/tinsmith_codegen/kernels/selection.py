@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 from tinsmith_codegen.errors import CompilerBug
 from tinsmith_codegen.kernel import Kernel
-from tinsmith_codegen.kernels import cortex_m, portable
+from tinsmith_codegen.kernels import cortex_m, portable, vector
 from tinsmith_codegen.options import BuildOptions
 from tinsmith_codegen.primitives import Primitive
 from tinsmith_codegen.program import Step
 
-INSTRUCTION_SETS = (cortex_m.HELIUM, cortex_m.DSP, cortex_m.THUMB1, portable.PORTABLE)
+INSTRUCTION_SETS = (cortex_m.HELIUM, vector.VECTOR, cortex_m.DSP, cortex_m.THUMB1, portable.PORTABLE)
 """The first that offers a kernel for a primitive is used."""
 
 FLASH_PRICES = (2, 8, 30, 100, 400, 2000, 10_000, 1e5, 1e9)

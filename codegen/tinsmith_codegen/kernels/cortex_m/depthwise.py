@@ -7,13 +7,13 @@ is known when the code is written. A row that is padding adds the zero point tim
 from __future__ import annotations
 
 import contextlib
-import itertools
 from collections.abc import Iterator
 
 import numpy as np
 
 from tinsmith_codegen.ir import DType, dims
 from tinsmith_codegen.kernel import Code, Constant, Kernel
+from tinsmith_codegen.kernels.columns import Pattern, column_tiles, uses
 from tinsmith_codegen.kernels.cortex_m import finish
 from tinsmith_codegen.kernels.cortex_m.assembler import REGISTERS, Assembler, Register, Unencodable
 from tinsmith_codegen.kernels.cortex_m.sets import DSP, dsp_features
@@ -25,27 +25,6 @@ _CHANNEL = 1 << 20
 """The counter register counts channels in these. Its low bits mark the rows that are padding."""
 _STREAM_START, _TILES, _FRAME = 0, 4, 12
 _MOST_VARIANTS = 8
-
-Pattern = tuple[tuple[int | None, ...], ...]
-"""For each output of a tile and each tap: the input column from the tile's first, or None."""
-
-
-def column_tiles(axis: Axis, pixels: int) -> list[tuple[Pattern, int]]:
-    """Each run of tiles that are alike, with its length."""
-    size, out, before = map(dims.upper, (axis.size, axis.out, axis.before))
-
-    def pattern(first: int) -> Pattern:
-        origin = first * axis.stride - before
-        columns = (
-            [x * axis.stride + tap * axis.dilation for tap in range(axis.taps)]
-            for x in range(min(pixels, out - first))
-        )
-        return tuple(tuple(c if 0 <= origin + c < size else None for c in taps) for taps in columns)
-
-    runs = [(key, len(list(run))) for key, run in itertools.groupby(map(pattern, range(0, out, pixels)))]
-    if len(runs) > _MOST_VARIANTS:
-        raise Unencodable
-    return runs
 
 
 def may_be_padding(axis: Axis, tap: int) -> bool:
@@ -85,9 +64,11 @@ class _Writer:
 
     def write(self, pixels: int) -> None:
         code, work = self.code, self.work
+        if len(tiles := column_tiles(self.columns, pixels)) > _MOST_VARIANTS:
+            raise Unencodable
         code.enter(_FRAME)
         code.store("str", _STREAM, "sp", _STREAM_START)
-        for pattern, count in column_tiles(self.columns, pixels):
+        for pattern, count in tiles:
             accumulators = list(REGISTERS[-len(pattern) :])
             code.flush()
             code.free = REGISTERS[4 : -len(pattern)]
@@ -172,13 +153,10 @@ class _Writer:
         start = row * self.rows.dilation * self.row_bytes - self._moved
         chunk = self.columns.taps if self.columns.taps <= 5 else 4
         for first in range(0, self.columns.taps, chunk):
-            uses: dict[int | None, list[tuple[int, int]]] = {}
-            for pixel, taps in enumerate(pattern):
-                for tap, column in list(enumerate(taps))[first : first + chunk]:
-                    if column is not None or work.zero_point:
-                        uses.setdefault(column, []).append((pixel, tap))
             loaded: dict[int, Register] = {}
-            for column, pairs in uses.items():
+            for column, pairs in uses(pattern, slice(first, first + chunk)).items():
+                if column is None and not work.zero_point:
+                    continue
                 weights = [self._weight(row, tap, loaded) for _, tap in pairs]
                 if column is None:
                     value = code.constant(work.zero_point)

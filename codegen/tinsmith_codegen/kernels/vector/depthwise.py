@@ -1,0 +1,58 @@
+"""Depthwise convolution, a vector of channels and a few neighbouring pixels at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from tinsmith_codegen.ir import dims
+from tinsmith_codegen.kernel import Code, Constant, Kernel
+from tinsmith_codegen.kernels.columns import column_tiles, uses
+from tinsmith_codegen.kernels.vector.finish import finish_of
+from tinsmith_codegen.kernels.vector.units import VECTOR, unit_of
+from tinsmith_codegen.primitives import Depthwise
+from tinsmith_codegen.targets import Target
+
+_MOST_PRODUCTS = 600
+"""Written out in one kernel. More would slow the C compiler."""
+
+
+@VECTOR.offers(Depthwise)
+def depthwise(work: Depthwise, target: Target) -> Iterator[Kernel]:
+    unit, rows, columns = unit_of(target), work.window.rows, work.window.columns
+    if not columns.is_static or not (finish := finish_of(work, unit)):
+        return
+    parts = 1 if work.is_float else unit.parts
+    step, width = unit.lanes * parts, dims.upper(columns.out)
+    most = max(min((unit.registers - min(columns.taps, 5) - 2) // parts, 8), 1)
+    pixels = -(-width // -(-width // most)) if width else 1
+    tiles = column_tiles(columns, pixels)
+    products = sum(len(pattern) for pattern, _ in tiles) * columns.taps
+    if products > _MOST_PRODUCTS:
+        return
+    # The last vector overlaps the one before it, unless there is only one.
+    starts = np.maximum(np.minimum(np.arange(0, work.channels, step), work.channels - step), 0)
+    lanes = starts[:, None] + np.arange(step)
+    lanes = np.where(lanes < work.channels, lanes, -1)
+    weights = np.where((lanes >= 0)[..., None], work.filters[lanes], 0).swapaxes(1, 2)
+    if not work.is_float:
+        weights = weights.astype(np.int16)
+        weights = weights.view(np.uint16).astype(np.uint32) if unit.family == "x86" else weights
+    words = finish.blocks(lanes.reshape(-1, unit.lanes))
+    halves = (np.ascontiguousarray(part).view(np.uint8).reshape(len(starts), -1) for part in (words, weights))
+    stream = np.hstack(list(halves)).view(np.uint32)
+    values = {"work": work, "unit": unit, "finish": finish, "tiles": tiles, "parts": parts, "block_words": stream.shape[1]}
+    per_output = work.window.taps * (1 + (0.5 + 2 / pixels) / parts) + (3 if work.is_float else 10)
+    yield unit.adopt(
+        Kernel(
+            f"depthwise_{pixels}",
+            Code("vector/depthwise.c.j2", values | {"uses": uses, "weight_words": step * weights.itemsize // 4}),
+            {"input": work.read_input(), "output": work.write_output(), "stream": Constant(stream)},
+            cycles=dims.upper(work.window.pixels) * len(starts) * parts * per_output / unit.issue,
+            rows=rows.out,
+            macs=work.macs,
+            code_bytes=250 + products * (30 + 50 // columns.taps),
+            constant_passes=dims.upper(rows.out) * -(-width // pixels),
+        )
+    )

@@ -1,0 +1,166 @@
+"""Convolutions, dense layers and matrix products, as tiles of pixels by vectors of channels."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tinsmith_codegen.ir import Array, DType, dims
+from tinsmith_codegen.kernel import Code, Kernel, Routine
+from tinsmith_codegen.kernels import strips
+from tinsmith_codegen.kernels.portable.contraction import Finish as ScalarFinish
+from tinsmith_codegen.kernels.strips import Gather, Layout, Order, Tile
+from tinsmith_codegen.kernels.vector.finish import Finish, finish_of
+from tinsmith_codegen.kernels.vector.units import VECTOR, Unit, unit_of
+from tinsmith_codegen.primitives import Clamp, Convolution, MatMul
+from tinsmith_codegen.targets import Target
+
+_MOST_PIXELS = 8
+_LATENCY = 4
+_LARGEST_WIDENED = 200_000
+"""Above this many, int8 weights are widened as they are loaded, to halve what is read."""
+
+
+@dataclass(frozen=True)
+class Style:
+    """A way to multiply. Its name is that of its step in `vector/steps.j2`."""
+
+    name: str
+    strip: DType
+    weight: DType
+    group: int
+    """Inputs that one lane sums at once."""
+    span: int = 1
+    """Groups that one load of inputs brings."""
+    instructions: float = 1
+    """For each vector of sums and group."""
+    parts: int = 1
+    """Vectors of sums that one vector of weights feeds."""
+    input_offset: int = 0
+
+
+def _style(work: Convolution, unit: Unit) -> Style | None:
+    if work.is_float:
+        by_lane = unit.family == "neon"
+        return Style("float_lanes" if by_lane else "floats", DType.FLOAT32, DType.FLOAT32, 1, 4 if by_lane else 1)
+    are_bytes = work.input.dtype is DType.INT8 and work.weight_offset == 0
+    if unit.family == "x86":
+        if are_bytes and unit.dots_bytes:
+            return Style("bytes", DType.UINT8, DType.INT8, 4, input_offset=128)
+        is_large = work.weights.size > _LARGEST_WIDENED or dims.upper(work.window.pixels) < 16
+        weight = DType.INT8 if work.weight_offset == 0 and is_large else DType.INT16
+        return Style("halves", DType.INT16, weight, 2, instructions=1 if unit.dots_bytes else 2)
+    if unit.family != "neon":
+        return None
+    if are_bytes and unit.dots_bytes:
+        return Style("byte_lanes", DType.INT8, DType.INT8, 4, 4)
+    # Two products of -128 by -128 are all that could overflow 16 bits.
+    if are_bytes and work.weights.min() > -128:
+        return Style("pairs", DType.INT8, DType.INT8, 4, 4, 3, parts=2)
+    return Style("half_lanes", DType.INT16, DType.INT16, 1, 8, parts=2)
+
+
+@dataclass(frozen=True)
+class Shape:
+    pixels: int
+    vectors: int
+
+
+def _shapes(style: Style, unit: Unit, pixels: int, vectors: int) -> Iterator[Shape]:
+    for width in range(style.parts, min(vectors, 8 if pixels < 3 else 4) + 1, style.parts):
+        for height in range(1, min(pixels, _MOST_PIXELS) + 1):
+            inputs = height if style.span > 1 else 1
+            spare = {"pairs": 5, "halves": 1}.get(style.name, 0)
+            weights = width if height > 1 else 1
+            if height * width + weights + inputs + spare <= unit.registers - (unit.family != "x86"):
+                yield Shape(height, width)
+
+
+def _cycles(style: Style, unit: Unit, shape: Shape, groups: int, vectors: int, pixels: int) -> float:
+    def block(height: int, width: int) -> float:
+        loads = width / style.parts + height / style.span + 2 * height * (style.name == "pairs")
+        products = height * width * style.instructions
+        if unit.family == "x86":
+            step = max(products + 0.3 * loads, loads, _LATENCY * unit.issue)
+        else:
+            step = products + loads + 1
+        return (groups * step + height * width * (3 if style.strip is DType.FLOAT32 else 9) + 8) / unit.issue
+
+    height = shape.pixels if pixels >= shape.pixels else 1
+    blocks, rest = divmod(vectors, shape.vectors)
+    return math.ceil(pixels / height) * (blocks * block(height, shape.vectors) + (block(height, rest) if rest else 0))
+
+
+def _stream(work: Convolution, layout: Layout, style: Style, finish: Finish, unit: Unit, shape: Shape, vectors: int) -> Array:
+    """Block by block: each vector's finishing rows, then the weights group by group."""
+    arranged = layout.arrange(work.weights).astype(style.weight.numpy)
+    arranged = np.append(arranged, np.zeros_like(arranged[:1]), 0)
+    count, parts = work.channels // work.groups, []
+    lanes = np.arange(vectors * unit.lanes).reshape(vectors, unit.lanes)
+    for group in range(work.groups):
+        channels = np.where(lanes < count, lanes + group * count, -1)
+        for block in np.split(channels, range(shape.vectors, vectors, shape.vectors)):
+            weights = arranged[block.ravel()].reshape(block.size, -1, style.group).swapaxes(0, 1)
+            if style.name == "pairs":
+                weights = weights.reshape(len(weights), -1, 8, 2, 2).swapaxes(2, 3)
+            parts += (np.ascontiguousarray(part).view(np.uint8).ravel() for part in (finish.blocks(block), weights))
+    return np.concatenate(parts).view(np.uint32).reshape(work.groups, -1)
+
+
+def _gather(layout: Layout, style: Style, unit: Unit) -> Gather:
+    plain = strips.plain_gather(layout, style.strip, style.input_offset, max(2 * unit.lanes * (unit.lanes > 1), 1))
+    if style.strip is layout.convolution.input.dtype:
+        return plain
+    values = {"layout": layout, "widens": style.strip is DType.INT16, "lanes": unit.lanes}
+    return replace(plain, copy=replace(plain.copy, body=Code("vector/gather.c.j2", values)))
+
+
+@VECTOR.offers(Convolution)
+def convolution(work: Convolution, target: Target) -> Iterator[Kernel]:
+    unit = unit_of(target)
+    style = _style(work, unit)
+    if style is None or not (finish := finish_of(work, unit, style.input_offset)):
+        return
+    layout = Layout.best(work, Order.ROWS, style.group, direct=style.strip is work.input.dtype)
+    count, line = work.channels // work.groups, max(dims.upper(layout.along.out), 1)
+    vectors = strips.round_up(-(-count // unit.lanes), style.parts)
+    groups = layout.runs * layout.run_length // style.group
+    shape = min(_shapes(style, unit, line, vectors), key=lambda s: _cycles(style, unit, s, groups, vectors, line))
+    # A strip is passed over once for each block of channels, so even a direct one should stay cached.
+    most = replace(layout, order=Order.ROWS if layout.order is Order.DIRECT else layout.order)
+    fitting = most.sized(shape.pixels, unit.strip_bytes // style.strip.size).pixels
+    strip_count = -(-line // max(fitting, 4 * shape.pixels * (not target.is_microcontroller)))
+    layout = replace(layout, pixels=min(strips.round_up(-(-line // strip_count), shape.pixels), line))
+    stream = _stream(work, layout, style, finish, unit, shape, vectors)
+    signature = f"const {style.strip.c_type} *windows, {finish.dtype.c_type} *output, int pixels, const uint32_t *stream"
+    values = {"layout": layout, "style": style, "finish": finish, "unit": unit, "shape": shape, "channels": count, "vectors": vectors}
+    size = 200 + 12 * (shape.pixels + 1) * shape.vectors * (4 + 3 * style.span) * (1 + bool(vectors % shape.vectors))
+    # Weights that are read once for a few pixels come from beyond the first cache.
+    fetch = stream[0].nbytes / 32 * (not target.is_microcontroller)
+    tile = Tile(
+        f"{style.name}_{shape.pixels}x{shape.vectors}",
+        Routine("dot", signature + ", const float *residual" * bool(work.residual), Code("vector/dot.c.j2", values), size),
+        {"stream": stream},
+        lambda pixels: _cycles(style, unit, shape, groups, vectors, pixels) + fetch,
+        shape.pixels,
+    )
+    yield unit.adopt(strips.kernel(layout, tile, _gather(layout, style, unit)))
+
+
+@VECTOR.offers(MatMul)
+def matmul(work: MatMul, target: Target) -> Iterator[Kernel]:
+    unit = unit_of(target)
+    if isinstance(work.finish, Clamp):
+        shape = Shape(4 if unit.registers > 8 else 2, min(unit.registers // 8 + (unit.registers == 8), -(-dims.upper(work.columns) // unit.lanes)))
+        finish = Finish(DType.FLOAT32, 0, work.finish.low, work.finish.high, None, np.zeros(0))
+        code = Code("vector/matmul.c.j2", {"work": work, "unit": unit, "shape": shape, "finish": finish})
+    elif unit.family != "scalar" and work.left.dtype is DType.INT8 and dims.upper(work.depth) < 2**15:
+        finish_in_c = ScalarFinish.of(work.finish, DType.INT32, DType.INT8)
+        code = Code("vector/matmul_int8.c.j2", {"work": work, "unit": unit, "finish": finish_in_c})
+    else:
+        return
+    cycles = work.macs * 1.5 / unit.lanes / unit.issue
+    yield unit.adopt(Kernel("matmul", code, work.operands(), cycles, work.rows, macs=work.macs, code_bytes=1200))

@@ -1,0 +1,87 @@
+"""Elementwise maps and table look-ups on vectors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from tinsmith_codegen.ir import DType
+from tinsmith_codegen.kernel import Constant, Kernel
+from tinsmith_codegen.kernels.portable.elementwise import flips_sign_bit, map_kernel
+from tinsmith_codegen.kernels.vector.finish import Finish, uniform
+from tinsmith_codegen.kernels.vector.units import VECTOR, Unit, unit_of
+from tinsmith_codegen.numerics import affine
+from tinsmith_codegen.primitives import Lookup, Map, QuantizedAdd, QuantizedMultiply
+from tinsmith_codegen.targets import Target
+
+
+@VECTOR.offers(Map)
+def floats(work: Map, target: Target) -> Iterator[Kernel]:
+    unit = unit_of(target)
+    if unit.lanes > 1 and work.formula.can_vectorize and work.output.dtype is DType.FLOAT32:
+        cycles = (work.formula.cycles / 2 + len(work.inputs) + 2) / unit.lanes / unit.issue
+        kernel = map_kernel(work, "map", "vector/map.c.j2", cycles, unit=unit)
+        yield unit.adopt(replace(kernel, code_bytes=2 * kernel.code_bytes))
+
+
+def _integers(
+    work: QuantizedAdd | QuantizedMultiply, unit: Unit, name: str, result: str, zero_point: int, instructions: int
+) -> Kernel:
+    """`result` is a C expression of the inputs `x0` and `x1`, to which the zero point is added."""
+    finish = Finish(work.output.dtype, zero_point, *work.limits, None, np.zeros(0))
+    cycles = (instructions + 6) / unit.lanes / unit.issue
+    kernel = map_kernel(work, name, "vector/map_integers.c.j2", cycles, unit=unit, result=result, finish=finish)
+    return unit.adopt(replace(kernel, code_bytes=200 + 24 * instructions))
+
+
+def _centred(work: Map, index: int) -> str:
+    zero_point = work.inputs[index].zero_point
+    return f"tin_vi_sub(x{index}, tin_vi_splat({zero_point}))" if zero_point else f"x{index}"
+
+
+def _times(value: str, factor: int) -> str:
+    return f"tin_vi_mul({value}, tin_vi_splat({factor}))"
+
+
+def _is_signed(work: Map, unit: Unit) -> bool:
+    is_symmetric = work.output.dtype is DType.INT16 and not any(t.zero_point for t in work.inputs)
+    return unit.lanes > 1 and (work.output.dtype is DType.INT8 or is_symmetric)
+
+
+@VECTOR.offers(QuantizedAdd)
+def add(work: QuantizedAdd, target: Target) -> Iterator[Kernel]:
+    unit = unit_of(target)
+    if not _is_signed(work, unit):
+        return
+    if (fit := affine.fit_add(work, drop=0)) and fit.centre is None:
+        total = f"tin_vi_add(tin_vi_add(tin_vi_splat({fit.offset}), {_times('x0', fit.first)}), {_times('x1', fit.second)})"
+        yield _integers(work, unit, "add_proved", f"tin_vi_shift({total}, {fit.shift})", 0, 5)
+        return
+    # Of these, only -2^30 is reached, and twice that still fits.
+    largest = 2**30 - 1 if work.output.dtype is DType.INT16 else 255 << work.left_shift
+    first, second, last = (uniform(unit, scale, largest) for scale in work.scales)
+    if first and second and last:
+        a, b = (s.of(_times(_centred(work, n), 2**work.left_shift)) for n, s in enumerate((first, second)))
+        total = f"tin_vi_{'sub' if work.subtracts else 'add'}({a}, {b})"
+        yield _integers(work, unit, "add_exact", last.of(total), work.output.zero_point, 24)
+
+
+@VECTOR.offers(QuantizedMultiply)
+def multiply(work: QuantizedMultiply, target: Target) -> Iterator[Kernel]:
+    unit = unit_of(target)
+    largest = 2**30 if work.output.dtype is DType.INT16 else 255**2
+    if _is_signed(work, unit) and (scaling := uniform(unit, work.scale, largest)):
+        product = f"tin_vi_mul({_centred(work, 0)}, {_centred(work, 1)})"
+        yield _integers(work, unit, "multiply", scaling.of(product), work.output.zero_point, 12)
+
+
+@VECTOR.offers(Lookup)
+def lookup(work: Lookup, target: Target) -> Iterator[Kernel]:
+    unit, flips = unit_of(target), flips_sign_bit(work)
+    if unit.looks_up or (flips and unit.lanes > 1):
+        cycles = (3 if flips else 24) / (4 * unit.lanes)
+        kernel = map_kernel(work.layout, "flip" if flips else "lookup", "vector/lookup.c.j2", cycles, unit=unit, flips=flips)
+        table = {} if flips else {"table": Constant(np.array(work.table).view(np.uint8))}
+        yield unit.adopt(replace(kernel, arguments={**kernel.arguments, **table}))

@@ -1,0 +1,1 @@
+#include "tin_x86.h"

@@ -1,0 +1,260 @@
+/* The vector vocabulary on x86-64, at 256 bits or, with TIN_AVX512, at 512.
+ * tin_vf holds floats, tin_vi 32-bit integers, and tin_vb four times as many bytes. */
+#ifndef TIN_X86_H
+#define TIN_X86_H
+
+#include "tin_memory.h"
+
+#if defined(TIN_SIMDE)
+#define SIMDE_ENABLE_NATIVE_ALIASES
+#include <simde/x86/avx512.h>
+#include <simde/x86/fma.h>
+#elif !defined(__AVX2__) || !defined(__FMA__)
+#error "This code needs AVX2 and FMA. Build it with -mavx2 -mfma, or generate it for another target."
+#else
+#include <immintrin.h>
+#endif
+
+#if defined(TIN_AVX512)
+#define TIN_LANES 16
+#define TIN_X(name) _mm512_##name
+#define TIN_WHOLE(name) _mm512_##name##_si512
+typedef __m512 tin_vf;
+typedef __m512i tin_vi;
+#else
+#define TIN_LANES 8
+#define TIN_X(name) _mm256_##name
+#define TIN_WHOLE(name) _mm256_##name##_si256
+typedef __m256 tin_vf;
+typedef __m256i tin_vi;
+#endif
+typedef tin_vi tin_vb, tin_vw;
+
+TIN_INLINE tin_vi tin_vi_load(const void *at) { return TIN_WHOLE(loadu)((const tin_vi *)at); }
+TIN_INLINE tin_vi tin_vi_splat(int32_t x) { return TIN_X(set1_epi32)(x); }
+TIN_INLINE tin_vi tin_vi_add(tin_vi a, tin_vi b) { return TIN_X(add_epi32)(a, b); }
+TIN_INLINE tin_vi tin_vi_sub(tin_vi a, tin_vi b) { return TIN_X(sub_epi32)(a, b); }
+TIN_INLINE tin_vi tin_vi_mul(tin_vi a, tin_vi b) { return TIN_X(mullo_epi32)(a, b); }
+TIN_INLINE tin_vi tin_vi_max(tin_vi a, tin_vi b) { return TIN_X(max_epi32)(a, b); }
+TIN_INLINE tin_vi tin_vi_min(tin_vi a, tin_vi b) { return TIN_X(min_epi32)(a, b); }
+#define tin_vi_shift(x, bits) TIN_X(srav_epi32)(x, tin_vi_splat(bits))
+
+/* These touch `bytes` and no more. */
+TIN_INLINE tin_vb tin_vb_load(const void *at, int bytes)
+{
+    if (bytes == 4 * TIN_LANES) return tin_vi_load(at);
+#if defined(TIN_AVX512) && !defined(TIN_SIMDE)
+    if (__builtin_constant_p(bytes) && bytes == 16) return _mm512_castsi128_si512(_mm_loadu_si128((const __m128i *)at));
+    if (__builtin_constant_p(bytes) && bytes == 8) return _mm512_castsi128_si512(_mm_loadl_epi64((const __m128i *)at));
+    if (__builtin_constant_p(bytes) && bytes == 32) return _mm512_zextsi256_si512(_mm256_loadu_si256((const __m256i *)at));
+    return _mm512_maskz_loadu_epi8(((__mmask64)1 << bytes) - 1, at);
+#else
+#if !defined(TIN_SIMDE)
+    if (bytes == 16) return _mm256_zextsi128_si256(_mm_loadu_si128((const __m128i *)at));
+    if (bytes == 8) return _mm256_zextsi128_si256(_mm_loadl_epi64((const __m128i *)at));
+    if (bytes % 4 == 0) {
+        const __m256i mask = _mm256_cmpgt_epi32(tin_vi_splat(bytes), _mm256_setr_epi32(0, 4, 8, 12, 16, 20, 24, 28));
+        return _mm256_maskload_epi32((const int *)at, mask);
+    }
+#endif
+    tin_vb lanes = tin_vi_splat(0);
+    __builtin_memcpy(&lanes, at, (size_t)bytes & (4 * TIN_LANES - 1));
+    return lanes;
+#endif
+}
+
+TIN_INLINE void tin_vb_store(void *at, tin_vb lanes, int bytes)
+{
+    if (bytes == 4 * TIN_LANES) TIN_WHOLE(storeu)((tin_vi *)at, lanes);
+#if defined(TIN_AVX512) && !defined(TIN_SIMDE)
+    else if (bytes == 32) _mm256_storeu_si256((__m256i *)at, _mm512_castsi512_si256(lanes));
+    else if (bytes == 16) _mm_storeu_si128((__m128i *)at, _mm512_castsi512_si128(lanes));
+    else if (bytes == 8) _mm_storel_epi64((__m128i *)at, _mm512_castsi512_si128(lanes));
+    else _mm512_mask_storeu_epi8(at, ((__mmask64)1 << bytes) - 1, lanes);
+#else
+#if !defined(TIN_SIMDE)
+    else if (bytes == 16) _mm_storeu_si128((__m128i *)at, _mm256_castsi256_si128(lanes));
+    else if (bytes == 8) _mm_storel_epi64((__m128i *)at, _mm256_castsi256_si128(lanes));
+#endif
+    else __builtin_memcpy(at, &lanes, (size_t)bytes & (4 * TIN_LANES - 1));
+#endif
+}
+
+TIN_INLINE tin_vb tin_vb_splat(int byte) { return TIN_X(set1_epi8)((char)byte); }
+TIN_INLINE tin_vb tin_vb_max(tin_vb a, tin_vb b) { return TIN_X(max_epi8)(a, b); }
+TIN_INLINE tin_vb tin_vb_min(tin_vb a, tin_vb b) { return TIN_X(min_epi8)(a, b); }
+TIN_INLINE tin_vb tin_vb_flip(tin_vb x) { return TIN_WHOLE(xor)(x, tin_vb_splat(-128)); }
+
+#if defined(TIN_SIMDE)
+/* SIMDe lacks some widening conversions. */
+#define TIN_WIDENED(from, to, count, at)                                         \
+    to lanes[sizeof(tin_vi) / sizeof(to)] = {0};                                 \
+    for (int i = 0; i < (count); i++) lanes[i] = ((const from *)(at))[i];        \
+    return tin_vi_load(lanes)
+TIN_INLINE tin_vi tin_vi_load8(const int8_t *at, int count) { TIN_WIDENED(int8_t, int32_t, count, at); }
+TIN_INLINE tin_vi tin_vi_load16(const int16_t *at, int count) { TIN_WIDENED(int16_t, int32_t, count, at); }
+TIN_INLINE tin_vi tin_halves_of_bytes(const int8_t *at, int count) { TIN_WIDENED(int8_t, int16_t, count, at); }
+#else
+#if defined(TIN_AVX512)
+#define TIN_QUARTER _mm512_castsi512_si128
+#define TIN_HALF _mm512_castsi512_si256
+#else
+#define TIN_QUARTER _mm256_castsi256_si128
+#define TIN_HALF _mm256_castsi256_si128
+#endif
+TIN_INLINE tin_vi tin_vi_load8(const int8_t *at, int count) { return TIN_X(cvtepi8_epi32)(TIN_QUARTER(tin_vb_load(at, count))); }
+TIN_INLINE tin_vi tin_vi_load16(const int16_t *at, int count) { return TIN_X(cvtepi16_epi32)(TIN_HALF(tin_vb_load(at, 2 * count))); }
+TIN_INLINE tin_vi tin_halves_of_bytes(const int8_t *at, int count) { return TIN_X(cvtepi8_epi16)(TIN_HALF(tin_vb_load(at, count))); }
+#endif
+
+TIN_INLINE void tin_widen(int16_t *target, const int8_t *source, int count)
+{
+    tin_vb_store(target, tin_halves_of_bytes(source, count), 2 * count);
+}
+
+/* Packing works within 128-bit quarters, so the words are put back in order afterwards. */
+TIN_INLINE tin_vb tin_narrow(tin_vi a, tin_vi b, tin_vi c, tin_vi d, int zero_point)
+{
+    const tin_vi zero = TIN_X(set1_epi16)((short)zero_point);
+    const tin_vi low = TIN_X(adds_epi16)(TIN_X(packs_epi32)(a, b), zero);
+    const tin_vb bytes = TIN_X(packs_epi16)(low, TIN_X(adds_epi16)(TIN_X(packs_epi32)(c, d), zero));
+#if defined(TIN_AVX512)
+    return _mm512_permutexvar_epi32(_mm512_set_epi32(15, 11, 7, 3, 14, 10, 6, 2, 13, 9, 5, 1, 12, 8, 4, 0), bytes);
+#else
+    return _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+#endif
+}
+
+TIN_INLINE void tin_vi_store16(int16_t *at, tin_vi x, int count)
+{
+#if defined(TIN_AVX512)
+    const tin_vi order = _mm512_set_epi32(0, 0, 0, 0, 0, 0, 0, 0, 13, 12, 9, 8, 5, 4, 1, 0);
+    tin_vb_store(at, _mm512_permutexvar_epi32(order, _mm512_packs_epi32(x, x)), 2 * count);
+#else
+    tin_vb_store(at, _mm256_permute4x64_epi64(_mm256_packs_epi32(x, x), 8), 2 * count);
+#endif
+}
+
+TIN_INLINE void tin_vi_store(int32_t *at, tin_vi x, int count) { tin_vb_store(at, x, 4 * count); }
+
+/* The high words of x * multiplier + nudge. */
+TIN_INLINE tin_vi tin_high_words(tin_vi x, tin_vi multiplier, int64_t nudge)
+{
+    tin_vi even = TIN_X(mul_epi32)(x, multiplier);
+    tin_vi odd = TIN_X(mul_epi32)(TIN_X(srli_epi64)(x, 32), TIN_X(srli_epi64)(multiplier, 32));
+#if defined(TIN_AVX512)
+    if (nudge) even = _mm512_add_epi64(even, _mm512_set1_epi64(nudge)), odd = _mm512_add_epi64(odd, _mm512_set1_epi64(nudge));
+    return _mm512_permutex2var_epi32(even, _mm512_set_epi32(31, 15, 29, 13, 27, 11, 25, 9, 23, 7, 21, 5, 19, 3, 17, 1), odd);
+#else
+    if (nudge) even = _mm256_add_epi64(even, _mm256_set1_epi64x(nudge)), odd = _mm256_add_epi64(odd, _mm256_set1_epi64x(nudge));
+    return _mm256_blend_epi32(_mm256_srli_epi64(even, 32), odd, 0xaa);
+#endif
+}
+
+/* Where results below zero are clamped away, the reference's two roundings merge. */
+TIN_INLINE tin_vi tin_vi_rescale_positive(tin_vi x, tin_vi multiplier, tin_vi half, tin_vi right)
+{
+    return TIN_X(srav_epi32)(tin_vi_add(tin_high_words(x, multiplier, 1 << 30), half), right);
+}
+
+TIN_INLINE tin_vi tin_vi_rescale_once(tin_vi x, tin_vi multiplier, tin_vi half, tin_vi right)
+{
+    return TIN_X(srav_epi32)(tin_vi_add(tin_high_words(x, multiplier, 0), half), right);
+}
+
+/* `sign_shift` is 31 to take 1 from a negative product, or 32 to leave it. */
+TIN_INLINE tin_vi tin_vi_rescale(tin_vi x, tin_vi multiplier, tin_vi half, tin_vi right, tin_vi left, tin_vi sign_shift)
+{
+    const tin_vi high = tin_high_words(TIN_X(sllv_epi32)(x, left), multiplier, (int64_t)1 << 31);
+    return TIN_X(srav_epi32)(tin_vi_sub(tin_vi_add(high, half), TIN_X(srlv_epi32)(high, sign_shift)), right);
+}
+
+TIN_INLINE tin_vi tin_vi_repeat(const void *at)
+{
+    int32_t word;
+    __builtin_memcpy(&word, at, 4);
+    return tin_vi_splat(word);
+}
+
+/* Each lane gains the products of its two halves, or of its four bytes. */
+TIN_INLINE tin_vi tin_dot_halves(tin_vi sum, tin_vi inputs, tin_vi weights)
+{
+#if defined(TIN_VNNI) && !defined(TIN_SIMDE)
+    /* As an intrinsic, gcc copies each accumulator twice around this. */
+    __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(inputs), "vm"(weights));
+    return sum;
+#else
+    return tin_vi_add(sum, TIN_X(madd_epi16)(inputs, weights));
+#endif
+}
+
+#if defined(TIN_VNNI)
+TIN_INLINE tin_vi tin_dot_bytes(tin_vi sum, tin_vb unsigned_inputs, tin_vb weights)
+{
+#if defined(TIN_SIMDE)
+    return _mm512_dpbusd_epi32(sum, unsigned_inputs, weights);
+#else
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(unsigned_inputs), "vm"(weights));
+    return sum;
+#endif
+}
+#endif
+
+/* For depthwise layers. Each weight is the low half of a lane whose high half is 0. */
+#define tin_vw_load8 tin_vi_load8
+#define tin_vw_load16 tin_vi_load16
+#define tin_vw_splat tin_vi_splat
+#define tin_vw_weights tin_vi_load
+#define tin_vw_add0 tin_dot_halves
+
+#if defined(TIN_AVX512)
+TIN_INLINE tin_vb tin_vb_lookup(const uint8_t *table, tin_vb x)
+{
+    const tin_vb nibble = tin_vb_splat(15), low = _mm512_and_si512(x, nibble), high = _mm512_andnot_si512(nibble, x);
+#pragma GCC unroll 16
+    for (int part = 0; part < 16; part++) {
+        const tin_vb entries = _mm512_broadcast_i32x4(_mm_loadu_si128((const __m128i *)table + part));
+        x = _mm512_mask_shuffle_epi8(x, _mm512_cmpeq_epi8_mask(high, tin_vb_splat(16 * part)), entries, low);
+    }
+    return x;
+}
+#endif
+
+TIN_INLINE tin_vf tin_vf_splat(float x) { return TIN_X(set1_ps)(x); }
+TIN_INLINE tin_vf tin_vf_add(tin_vf a, tin_vf b) { return TIN_X(add_ps)(a, b); }
+TIN_INLINE tin_vf tin_vf_sub(tin_vf a, tin_vf b) { return TIN_X(sub_ps)(a, b); }
+TIN_INLINE tin_vf tin_vf_mul(tin_vf a, tin_vf b) { return TIN_X(mul_ps)(a, b); }
+TIN_INLINE tin_vf tin_vf_div(tin_vf a, tin_vf b) { return TIN_X(div_ps)(a, b); }
+TIN_INLINE tin_vf tin_vf_sqrt(tin_vf x) { return TIN_X(sqrt_ps)(x); }
+TIN_INLINE tin_vf tin_vf_fma(tin_vf sum, tin_vf a, tin_vf b) { return TIN_X(fmadd_ps)(a, b, sum); }
+
+/* A NaN in `a` passes through. */
+TIN_INLINE tin_vf tin_vf_max(tin_vf a, tin_vf b) { return TIN_X(max_ps)(b, a); }
+TIN_INLINE tin_vf tin_vf_min(tin_vf a, tin_vf b) { return TIN_X(min_ps)(b, a); }
+
+#if defined(TIN_AVX512)
+#define tin_vf_from_bits _mm512_castsi512_ps
+#define tin_vf_bits _mm512_castps_si512
+TIN_INLINE tin_vf tin_vf_if_negative(tin_vf x, tin_vf then, tin_vf otherwise)
+{
+    return _mm512_mask_blend_ps(_mm512_cmp_ps_mask(x, tin_vf_splat(0), _CMP_LT_OQ), otherwise, then);
+}
+#else
+#define tin_vf_from_bits _mm256_castsi256_ps
+#define tin_vf_bits _mm256_castps_si256
+TIN_INLINE tin_vf tin_vf_if_negative(tin_vf x, tin_vf then, tin_vf otherwise)
+{
+    return _mm256_blendv_ps(otherwise, then, _mm256_cmp_ps(x, tin_vf_splat(0), _CMP_LT_OQ));
+}
+#endif
+
+TIN_INLINE tin_vf tin_vf_abs(tin_vf x) { return tin_vf_from_bits(TIN_WHOLE(and)(tin_vf_bits(x), tin_vi_splat(INT32_MAX))); }
+TIN_INLINE tin_vf tin_vf_load(const float *at, int count) { return tin_vf_from_bits(tin_vb_load(at, 4 * count)); }
+TIN_INLINE void tin_vf_store(float *at, tin_vf x, int count) { tin_vb_store(at, tin_vf_bits(x), 4 * count); }
+
+/* The float whose exponent field is the low bits of x. */
+TIN_INLINE tin_vf tin_vf_to_exponent(tin_vf x) { return tin_vf_from_bits(TIN_X(slli_epi32)(tin_vf_bits(x), 23)); }
+
+#include "tin_vector_math.h"
+
+#endif
