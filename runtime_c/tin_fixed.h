@@ -16,7 +16,15 @@ TIN_INLINE int32_t tin_saturate(int64_t x)
 /* The product of two Q31 numbers, which must not both be -1. Halves go up. */
 TIN_INLINE int32_t tin_high_multiply(int32_t a, int32_t b)
 {
+#if defined(__ARM_ARCH_6M__)
+    /* In halves, since a 64-bit product would be a slow library call here. */
+    const int32_t a_low = (uint16_t)a, a_high = a >> 16, b_low = (uint16_t)b, b_high = b >> 16;
+    const int32_t first = a_high * b_low + (int32_t)((uint32_t)a_low * (uint32_t)b_low >> 16);
+    const int32_t second = a_low * b_high + (uint16_t)first + (1 << 14);
+    return (int32_t)(2u * (uint32_t)(a_high * b_high + (first >> 16)) + (uint32_t)(second >> 15));
+#else
     return (int32_t)(((int64_t)a * b + (1 << 30)) >> 31);
+#endif
 }
 
 /* Halves go away from zero. */
@@ -33,9 +41,16 @@ TIN_INLINE int32_t tin_shift_saturating(int32_t x, int bits)
     return x > most ? INT32_MAX : x < -most ? INT32_MIN : x * (1 << bits);
 }
 
+/* For a shift from -31 to -1. */
+TIN_INLINE int32_t tin_rescale_down(int32_t x, int32_t multiplier, int shift)
+{
+    const int32_t high = tin_high_multiply(x, multiplier), doubled = (high + (high >> 31)) >> ~shift;
+    return doubled - (doubled >> 1);
+}
+
 TIN_INLINE int32_t tin_rescale(int32_t x, int32_t multiplier, int shift)
 {
-    if (shift < 0) return tin_shift_rounding(tin_high_multiply(x, multiplier), -shift);
+    if (shift < 0) return shift < -31 ? 0 : tin_rescale_down(x, multiplier, shift);
     return tin_saturate(((int64_t)x * multiplier + (1 << 30 >> shift)) >> (31 - shift));
 }
 

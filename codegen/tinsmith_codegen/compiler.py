@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -93,12 +94,7 @@ class _Compilation:
         options = self._options
         is_bound = options.target.is_microcontroller and options.goal is not Goal.SPEED
         most = _CONSTANT_GROWTH * self._graph.stored_constant_bytes
-        for constant_price in selection.FLASH_PRICES:
-            selection.choose(self._steps, price, constant_price * is_bound)
-            if not is_bound or selection.weight_bytes(self._steps) <= most:
-                return
-        # Nothing meets the bound, as when a tiny model's scales outweigh its weights.
-        selection.choose(self._steps, price, _FLASH_GOAL_PRICE)
+        selection.choose(self._steps, price, most if is_bound else math.inf)
 
     def plans(self, price: float) -> list[Plans]:
         self._choose_kernels(price)

@@ -51,5 +51,6 @@ class Interface:
     arena_alignment: int
     threads: int
     """Above 1, there is also `NAME_release`, and the code needs pthreads."""
+    has_state: bool
     external_io: bool
     """The caller gives each port a buffer, with `PREFIX_bind_input` and `PREFIX_bind_output`."""

@@ -2,28 +2,58 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tinsmith import boards
 from tinsmith.build import Build
+from tinsmith.graph import Graph as LoadedGraph
+from tinsmith.sizes import size_in_bytes
 from tinsmith.sources import load
 from tinsmith.toolchains import host_target
 from tinsmith_codegen import compiler
 from tinsmith_codegen.emit.names import default_name
 from tinsmith_codegen.errors import Error
 from tinsmith_codegen.ir import Graph
+from tinsmith_codegen.ir.names import suggestion
 from tinsmith_codegen.options import BuildOptions, Goal
 from tinsmith_codegen.targets import target_named
 
 Shapes = Mapping[str, Sequence[int]]
-_UNITS = {"": 1, "K": 1024, "M": 1024**2, "G": 1024**3}
+_MOST_THREADS = 256
 
 
 def compile(
     model: Graph | str | os.PathLike[str] | bytes,
     target: str | None = None,
+    *,
+    board: str | os.PathLike[str] | None = None,
+    feed: Sequence[str] = (),
+    fetch: Sequence[str] = (),
+    plugins: Sequence[str | os.PathLike[str]] = (),
+    signature: str | None = None,
+    tags: Sequence[str] | None = None,
+    calibrate: Any = None,
+    allow_code: bool = False,
+    **options: Any,
+) -> Build:
+    """Compile a graph, or anything that `load` takes, for `target` (by default the host).
+
+    `options` are those of `build_options`.
+    """
+    graph = load(model, feed=feed, fetch=fetch, plugins=plugins, signature=signature, tags=tags, calibrate=calibrate, allow_code=allow_code)
+    found = None if board is None else boards.find(board)
+    checked = build_options(graph, target, found, **options)
+    return Build(graph, checked, compiler.generate(graph, checked), found)
+
+
+def build_options(
+    graph: LoadedGraph,
+    target: str | None = None,
+    board: boards.Board | None = None,
     *,
     name: str | None = None,
     optimize: str | None = None,
@@ -34,42 +64,50 @@ def compile(
     max_shapes: Shapes | None = None,
     max_items: int | None = None,
     max_iterations: int | None = None,
-    feed: Sequence[str] = (),
-    fetch: Sequence[str] = (),
-    plugins: Sequence[str | os.PathLike[str]] = (),
-    **load_options: Any,
-) -> Build:
-    """Compile a graph, or anything that `load` takes, for `target` (by default the host)."""
-    graph = load(model, feed=feed, fetch=fetch, plugins=plugins, **load_options)
-    is_host = target in (None, "host")
-    options = BuildOptions(
-        target=host_target() if is_host else target_named(str(target)),
+    weights_section: str | None = None,
+    arena_section: str | None = None,
+    code_section: str | None = None,
+    external_io: bool = False,
+    **unknown: Any,
+) -> BuildOptions:
+    for option in unknown:
+        raise Error(f"there is no option {option!r}. {suggestion(option, inspect.signature(build_options).parameters)}")
+    if board is not None and target not in (None, board.target):
+        raise Error(f"the board {board.name} has a {board.target}, not a {target}. Leave out the target.")
+    target = board.target if board else target
+    if isinstance(threads, int) and threads > _MOST_THREADS:
+        raise Error(f"threads is {threads}. Give at most {_MOST_THREADS}.")
+    return BuildOptions(
+        target=host_target() if target in (None, "host") else target_named(str(target)),
         name=default_name(graph.name) if name is None else name,
         goal=_goal(optimize),
-        ram=_size("ram", ram),
-        flash=_size("flash", flash),
+        ram=size_in_bytes("ram", ram),
+        flash=size_in_bytes("flash", flash),
+        board_ram=board and board.ram_for_model,
+        board_flash=board and board.flash_for_model,
         threads=_count("threads", threads, 1) or 1,
         shapes=_shapes("shapes", shapes),
         max_shapes=_shapes("max_shapes", max_shapes),
         max_items=_count("max_items", max_items, 0),
         max_iterations=_count("max_iterations", max_iterations, 0),
+        weights_section=_section(weights_section),
+        arena_section=_section(arena_section),
+        code_section=_section(code_section),
+        external_io=external_io,
+        plugins=graph.plugins,
     )
-    return Build(graph, options, compiler.generate(graph, options))
+
+
+def _section(name: str | None) -> str | None:
+    if name is not None and not re.fullmatch(r"[A-Za-z_.][A-Za-z0-9_.]*", name):
+        raise Error(f"{name!r} cannot name a linker section. Use letters, digits, dots and underscores.")
+    return name
 
 
 def _goal(optimize: str | None) -> Goal:
     if optimize is not None and optimize not in list(Goal):
         raise Error(f"cannot optimize for {optimize!r}. Choose speed, ram or flash.")
     return Goal(optimize or Goal.BALANCED)
-
-
-def _size(option: str, size: int | str | None) -> int | None:
-    if size is None:
-        return None
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([KMG]?)(?:I?B)?", str(size).strip().upper())
-    if match is None:
-        raise Error(f"{option} is {size!r}. Give a size in bytes, or one such as 32K or 1.5M.")
-    return int(float(match[1]) * _UNITS[match[2]])
 
 
 def _count(option: str, count: int | None, least: int) -> int | None:

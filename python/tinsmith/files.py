@@ -11,7 +11,6 @@ from pathlib import Path
 
 from tinsmith_codegen.errors import Error
 
-_MANIFEST = ".tinsmith-{name}"
 _MANIFEST_HEADING = "Files that Tinsmith wrote, format 1"
 
 
@@ -22,7 +21,7 @@ def write_file(path: str | os.PathLike[str], content: str | bytes) -> Path:
 
 
 def write_folder(
-    folder: str | os.PathLike[str], files: Mapping[str, str | bytes], owner: str | None = None
+    folder: str | os.PathLike[str], files: Mapping[str, str | bytes], owner: str | None = None, format: str = "c"
 ) -> list[Path]:
     """Write all the files or none. With an `owner`, also remove those of its last build that
     this one lacks, since each `.c` and `.S` file in the folder must belong to a model.
@@ -30,7 +29,7 @@ def write_folder(
     folder, contents = Path(folder), dict(files)
     stale: list[str] = []
     if owner is not None:
-        manifest = _MANIFEST.format(name=owner)
+        manifest = f".tinsmith-{owner}-{format}"
         stale = [name for name in _listed(folder / manifest) if name not in files]
         own = [name for name in files if owner in name]
         contents[manifest] = "".join(f"{line}\n" for line in (_MANIFEST_HEADING, *own))

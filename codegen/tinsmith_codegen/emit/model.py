@@ -85,6 +85,7 @@ class Emitter:
             max(max(plan.size for plan in plans), 1),
             options.target.alignment,
             options.threads,
+            bool(self._state),
             options.external_io,
         )
 

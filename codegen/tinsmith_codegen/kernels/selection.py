@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import heapq
+import math
+from collections.abc import Iterator, Sequence
 
 from tinsmith_codegen.errors import CompilerBug
 from tinsmith_codegen.kernel import Kernel
@@ -14,8 +16,11 @@ from tinsmith_codegen.program import Step
 INSTRUCTION_SETS = (cortex_m.HELIUM, vector.VECTOR, cortex_m.DSP, cortex_m.THUMB1, portable.PORTABLE)
 """The first that offers a kernel for a primitive is used."""
 
-FLASH_PRICES = (2, 8, 30, 100, 400, 2000, 10_000, 1e5, 1e9)
+FLASH_PRICES = (1, 3, 8, 30, 100, 400, 2000, 10_000, 1e5, 1e9)
 """Cycles that a byte of flash may be worth, from a build for speed to the smallest one."""
+
+_LEAST_SAVING = 64
+"""No slower kernel is taken to save fewer bytes of constants than this."""
 
 
 def collect(steps: Sequence[Step], options: BuildOptions) -> None:
@@ -37,27 +42,36 @@ def _candidates(work: Primitive, options: BuildOptions) -> list[Kernel]:
     return [kernel for kernel in found if wanted and kernel.name.startswith(wanted)] or found
 
 
-def choose(steps: Sequence[Step], flash_price: float, constant_price: float = 0) -> None:
-    """Take the least cycles plus flash, with constants at the higher of the two prices."""
+def choose(steps: Sequence[Step], flash_price: float, most_constant_bytes: float = math.inf) -> None:
+    """Take the least cycles plus flash, then give up the cheapest cycles until the constants fit."""
 
     def score(kernel: Kernel) -> float:
-        constants = kernel.constant_bytes * max(flash_price, constant_price)
-        return kernel.cycles + kernel.code_bytes * flash_price + constants
+        return kernel.cycles + (kernel.code_bytes + kernel.constant_bytes) * flash_price
+
+    def offers(position: int) -> Iterator[tuple[float, int, int]]:
+        step = steps[position]
+        for choice, kernel in enumerate(step.candidates):
+            if (saved := step.kernel.constant_bytes - kernel.constant_bytes) > _LEAST_SAVING:
+                yield (score(kernel) - score(step.kernel)) / saved, position, choice
 
     for step in steps:
-        if len(step.candidates) > 1:
-            scores = list(map(score, step.candidates))
-            step.choice = scores.index(min(scores))
+        scores = list(map(score, step.candidates))
+        step.choice = scores.index(min(scores))
+    excess = _constant_bytes(steps) - most_constant_bytes
+    queue = sorted(best for n in range(len(steps)) if (best := min(offers(n), default=None)))
+    while excess > 0 and queue:
+        _, position, choice = heapq.heappop(queue)
+        step = steps[position]
+        before, step.choice = step.kernel.constant_bytes, choice
+        excess -= before - step.kernel.constant_bytes
+        if best := min(offers(position), default=None):
+            heapq.heappush(queue, best)
 
 
-def weight_bytes(steps: Sequence[Step]) -> int:
+def _constant_bytes(steps: Sequence[Step]) -> int:
     """Constants that look alike count once."""
-    sizes = {
-        (data.shape, data.ravel()[:64].tobytes()): data.nbytes
-        for step in steps
-        for data in step.kernel.constants()
-    }
-    return sum(sizes.values())
+    constants = (data for step in steps for data in step.kernel.constants())
+    return sum({(data.shape, data.ravel()[:64].tobytes()): data.nbytes for data in constants}.values())
 
 
 def reason(step: Step) -> str:

@@ -182,7 +182,7 @@ class Gather:
 class Tile:
     """A routine of `(windows, output, pixels, constants...)` that does one group's channels.
 
-    With a residual, a pointer to that comes last.
+    With a residual or scratch, a pointer to that comes last.
     """
 
     name: str
@@ -197,6 +197,7 @@ class Tile:
     hot_loop_bytes: int | None = None
     headers: tuple[str, ...] = ()
     features: tuple[str, ...] = ()
+    scratch: Scratch | None = None
 
 
 def plain_gather(
@@ -234,6 +235,8 @@ def kernel(layout: Layout, tile: Tile, gather: Gather | None) -> Kernel:
     if convolution.residual:
         arguments["residual"] = convolution.residual.read(convolution.output_rows)
     arguments |= {name: Constant(data) for name, data in tile.constants.items()}
+    if tile.scratch:
+        arguments["scratch"] = tile.scratch
     routines = [tile.routine]
     if gather:
         arguments["strip"] = Scratch(layout.elements * gather.dtype.size, gather.dtype.c_type)
@@ -253,6 +256,7 @@ def kernel(layout: Layout, tile: Tile, gather: Gather | None) -> Kernel:
         "layout": layout,
         "tile": tile.routine,
         "gather": gather,
+        "has_scratch": tile.scratch is not None,
         "constants": {name: data[0].size for name, data in tile.constants.items()},
     }
     return Kernel(

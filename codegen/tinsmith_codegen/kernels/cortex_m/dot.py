@@ -177,6 +177,10 @@ def convolution(work: Convolution, target: Target) -> Iterator[Kernel]:
                 yield from found
                 break
     if work.input.dtype is DType.INT8 and work.weights.min() >= -8 and work.weights.max() <= 7:
-        for layout in layouts(work, 8, 2):
-            if ending := _finish(layout, products.Nibbles()):
-                yield from _kernels(layout, products.Nibbles(), ending, target)
+        yield from nibble_kernels(work, target)
+
+
+def nibble_kernels(work: Convolution, target: Target) -> Iterator[Kernel]:
+    for layout in layouts(work, products.Nibbles.depth, 2):
+        if ending := _finish(layout, products.Nibbles()):
+            yield from _kernels(layout, products.Nibbles(), ending, target)

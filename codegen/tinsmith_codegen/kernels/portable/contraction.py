@@ -47,6 +47,8 @@ class Finish:
         varying = {name: data for name, data in columns.items() if data.min() != data.max()}
         scale = ", ".join(f"{n}[c]" if n in varying else str(d[0]) for n, d in columns.items())
         function = "tin_rescale" if sum_type is DType.INT32 else "tin_rescale_large"
+        if sum_type is DType.INT32 and finish.shift.max() < 0:
+            function = "tin_rescale_down"
         function = "tin_rescale_once" if finish.rounds_once else function
         limits = f"{finish.zero_point}, {finish.low}, {finish.high}"
         expression = f"({output.c_type})tin_clamp({function}(sum, {scale}) + {limits})"

@@ -11,6 +11,7 @@ from tinsmith_codegen.formula import Formula, Function
 from tinsmith_codegen.ir import dims
 from tinsmith_codegen.kernel import Code, Kernel
 from tinsmith_codegen.kernels.portable.sets import PORTABLE
+from tinsmith_codegen.ops.custom import CustomCode
 from tinsmith_codegen.primitives import Lookup, Map
 from tinsmith_codegen.targets import Target
 
@@ -34,6 +35,11 @@ def map_kernel(work: Map, name: str, template: str, cycles: float, **values: obj
 def elementwise(work: Map, target: Target) -> Iterator[Kernel]:
     cycles = work.formula.cycles + 2 * len(work.inputs) + 5
     yield map_kernel(work, "portable_map", "portable/map.c.j2", cycles)
+
+
+@PORTABLE.offers(CustomCode)
+def custom_code(work: CustomCode, target: Target) -> Iterator[Kernel]:
+    yield work.for_target(target)
 
 
 def flips_sign_bit(work: Lookup) -> bool:

@@ -47,7 +47,7 @@ def _times(value: str, factor: int) -> str:
 
 def _is_signed(work: Map, unit: Unit) -> bool:
     is_symmetric = work.output.dtype is DType.INT16 and not any(t.zero_point for t in work.inputs)
-    return unit.lanes > 1 and (work.output.dtype is DType.INT8 or is_symmetric)
+    return unit.takes_integers and (work.output.dtype is DType.INT8 or is_symmetric)
 
 
 @VECTOR.offers(QuantizedAdd)

@@ -78,7 +78,7 @@ def finish_of(work: Contraction, unit: Unit, input_offset: int = 0) -> Finish | 
     if isinstance(finish, Clamp):
         return Finish(dtype, 0, finish.low, finish.high, None, work.bias[None].astype(np.float32))
     bias = work.folded_bias - input_offset * work.filters.sum(1, dtype=np.int64)
-    if unit.family == "scalar" or dtype is DType.UINT8 or work.input.dtype is DType.UINT8:
+    if not unit.takes_integers or dtype is DType.UINT8 or work.input.dtype is DType.UINT8:
         return None
     if finish is None:
         return Finish(dtype, 0, *dtype.limits, None, bias[None].astype(np.int32)) if work.fits() else None

@@ -22,6 +22,8 @@ class Unit:
     dots_bytes: bool = False
     """It sums four products of bytes into each lane."""
     looks_up: bool = False
+    takes_integers: bool = True
+    """False where the DSP kernels are better."""
 
     @property
     def header(self) -> str:
@@ -49,7 +51,9 @@ def unit_of(target: Target) -> Unit:
         return Unit("dotprod" if dots else "neon", "neon", 4, 16 << is_64_bit, 1 + dots, 16384, dots, is_64_bit)
     if target.has("helium"):
         return Unit("helium", "helium", 4, 8, 1, 1024)
-    return Unit("scalar", "scalar", 1, 28, 0.5, 1024)
+    if target.has("fpu"):
+        return Unit("scalar", "scalar", 1, 28, 0.5, 1024, takes_integers=False)
+    return Unit("scalar", "scalar", 1, 11 if target.has("thumb2") else 8, 0.6, 512)
 
 
-VECTOR = InstructionSet("vector", lambda target: target.has("fpu"))
+VECTOR = InstructionSet("vector", lambda target: target.has("fpu") or target.has("thumb"))

@@ -1,0 +1,177 @@
+/* RP2040 and RP2350, whose clock and UART blocks differ only in where they are. A citation
+ * such as "2.16 | 8.2" gives the section of the RP2040 Datasheet, then of the RP2350 Datasheet. */
+#include "tin_chip.h"
+
+#if TIN_RP2350 /* 2.2.4 for the addresses, 7.5 for the reset bits */
+#define CLOCKS 0x40010000
+#define RESETS 0x40020000
+#define IO_BANK0 0x40028000
+#define PADS_BANK0 0x40038000
+#define XOSC 0x40048000
+#define PLL_SYS 0x40050000
+#define UART (0x40070000 + 0x8000 * TIN_UART)
+#define RESET_PINS (BIT(6) | BIT(9))
+#define RESET_PLL BIT(14)
+#define RESET_UART BIT(26 + TIN_UART)
+#define DIVIDE_BY_ONE BIT(16)        /* 8.1 */
+#define RING_OSCILLATOR_HZ 11000000u /* 8.3 */
+#else /* 2.2.2 for the addresses, 2.14 for the reset bits */
+#define CLOCKS 0x40008000
+#define RESETS 0x4000C000
+#define IO_BANK0 0x40014000
+#define PADS_BANK0 0x4001C000
+#define XOSC 0x40024000
+#define PLL_SYS 0x40028000
+#define UART (0x40034000 + 0x4000 * TIN_UART)
+#define RESET_PINS (BIT(5) | BIT(8))
+#define RESET_PLL BIT(12)
+#define RESET_UART BIT(22 + TIN_UART)
+#define DIVIDE_BY_ONE BIT(8)        /* 2.15 */
+#define RING_OSCILLATOR_HZ 6500000u /* 2.17 */
+#endif
+
+/* 2.14 | 7.5, with the set and clear aliases of 2.1.2 | 2.1.3 */
+#define RESET_HOLD REGISTER(RESETS + 0x2000)
+#define RESET_RELEASE REGISTER(RESETS + 0x3000)
+#define RESET_DONE REGISTER(RESETS + 0x08)
+
+/* 2.15 | 8.1 */
+#define CLK_REF_CTRL REGISTER(CLOCKS + 0x30)
+#define CLK_REF_DIV REGISTER(CLOCKS + 0x34)
+#define CLK_REF_SELECTED REGISTER(CLOCKS + 0x38)
+#define CLK_SYS_CTRL REGISTER(CLOCKS + 0x3C)
+#define CLK_SYS_DIV REGISTER(CLOCKS + 0x40)
+#define CLK_SYS_SELECTED REGISTER(CLOCKS + 0x44)
+#define CLK_PERI_CTRL REGISTER(CLOCKS + 0x48)
+#define REF_FROM_CRYSTAL 2u
+#define SYS_FROM_REF 0u
+#define SYS_FROM_AUX 1u /* whose source 0 is the PLL */
+#define PERI_FROM_SYS BIT(11)
+
+/* 2.16 | 8.2 */
+#define XOSC_CTRL REGISTER(XOSC + 0x00)
+#define XOSC_STATUS REGISTER(XOSC + 0x04)
+#define XOSC_STARTUP REGISTER(XOSC + 0x0C)
+#define XOSC_UP_TO_15_MHZ 0xAA0u
+#define XOSC_ENABLE (0xFABu << 12)
+#define XOSC_STABLE BIT(31)
+
+/* 2.18 | 8.6 */
+#define PLL_CS REGISTER(PLL_SYS + 0x00)
+#define PLL_PWR REGISTER(PLL_SYS + 0x04)
+#define PLL_FBDIV REGISTER(PLL_SYS + 0x08)
+#define PLL_PRIM REGISTER(PLL_SYS + 0x0C)
+#define PLL_LOCKED BIT(31)
+#define PLL_MODULATOR_OFF BIT(2)
+#define PLL_DIVIDERS_OFF BIT(3)
+
+/* 2.19 | 9.11. Writing a pad's register also clears the RP2350's isolation latch (9.7). */
+#define PIN_CTRL(pin) REGISTER(IO_BANK0 + 8 * (pin) + 4)
+#define PAD(pin) REGISTER(PADS_BANK0 + 4 * (pin) + 4)
+#define FUNCTION_UART 2u
+#define PAD_INPUT_4MA_PULLED_UP (BIT(6) | BIT(4) | BIT(3) | BIT(1))
+
+/* 4.2 | 12.1 */
+#define UART_DR REGISTER(UART + 0x00)
+#define UART_FR REGISTER(UART + 0x18)
+#define UART_IBRD REGISTER(UART + 0x24)
+#define UART_FBRD REGISTER(UART + 0x28)
+#define UART_LCR_H REGISTER(UART + 0x2C)
+#define UART_CR REGISTER(UART + 0x30)
+#define UART_BUSY BIT(3)
+#define UART_NOTHING_RECEIVED BIT(4)
+#define UART_NO_ROOM BIT(5)
+#define UART_8N1_WITH_FIFOS (3u << 5 | BIT(4))
+#define UART_BOTH_WAYS (BIT(0) | BIT(8) | BIT(9))
+
+#if TIN_RP2350
+/* 5.9.5: the least metadata with which the boot ROM starts an image. */
+static const uint32_t image_def[] __attribute__((section(".image_def"), used)) = {
+    0xFFFFDED3, /* start of a block */
+    0x10210142, /* image type: executable, secure, Arm, RP2350 */
+    0x000001FF, /* last item; one word of items came before */
+    0x00000000, /* the next block is this one */
+    0xAB123579, /* end of the block */
+};
+#endif
+
+static int restart(uint32_t blocks)
+{
+    RESET_HOLD = blocks;
+    RESET_RELEASE = blocks;
+    return tin_wait_set(&RESET_DONE, blocks);
+}
+
+static int start_crystal(void)
+{
+    XOSC_STARTUP = TIN_CRYSTAL_HZ / 1000 * 6 / 256; /* 6 ms, for slow crystals */
+    XOSC_CTRL = XOSC_UP_TO_15_MHZ | XOSC_ENABLE;
+    if (!tin_wait_set(&XOSC_STATUS, XOSC_STABLE)) return 0;
+    CLK_REF_CTRL = REF_FROM_CRYSTAL;
+    if (!tin_wait_set(&CLK_REF_SELECTED, BIT(REF_FROM_CRYSTAL))) return 0;
+    CLK_REF_DIV = DIVIDE_BY_ONE;
+    return 1;
+}
+
+static int start_pll(void)
+{
+    if (!restart(RESET_PLL)) return 0;
+    PLL_CS = 1;
+    PLL_FBDIV = TIN_PLL_MULTIPLIER;
+    PLL_PWR = PLL_MODULATOR_OFF | PLL_DIVIDERS_OFF;
+    if (!tin_wait_set(&PLL_CS, PLL_LOCKED)) return 0;
+    PLL_PRIM = TIN_PLL_DIVIDER_1 << 16 | TIN_PLL_DIVIDER_2 << 12;
+    PLL_PWR = PLL_MODULATOR_OFF;
+    CLK_SYS_CTRL = SYS_FROM_REF; /* the aux source may change only while it is not in use */
+    CLK_SYS_CTRL = SYS_FROM_AUX;
+    if (tin_wait_set(&CLK_SYS_SELECTED, BIT(SYS_FROM_AUX))) return 1;
+    CLK_SYS_CTRL = SYS_FROM_REF;
+    return 0;
+}
+
+static void start_uart(uint32_t hz)
+{
+    CLK_PERI_CTRL = PERI_FROM_SYS;
+    restart(RESET_PINS | RESET_UART);
+    const uint32_t sixty_fourths = (4 * hz + TIN_BAUD / 2) / TIN_BAUD;
+    UART_IBRD = sixty_fourths >> 6;
+    UART_FBRD = sixty_fourths & 63;
+    UART_LCR_H = UART_8N1_WITH_FIFOS;
+    UART_CR = UART_BOTH_WAYS;
+    PIN_CTRL(TIN_TX_PIN) = FUNCTION_UART;
+    PIN_CTRL(TIN_RX_PIN) = FUNCTION_UART;
+    PAD(TIN_TX_PIN) = PAD_INPUT_4MA_PULLED_UP;
+    PAD(TIN_RX_PIN) = PAD_INPUT_4MA_PULLED_UP;
+}
+
+tin_clock tin_chip_start(void)
+{
+    /* After a debugger's reset the core may still run from the PLL that is about to restart. */
+    CLK_SYS_CTRL &= ~SYS_FROM_AUX;
+    const int off_pll = tin_wait_set(&CLK_SYS_SELECTED, BIT(SYS_FROM_REF));
+    CLK_SYS_DIV = DIVIDE_BY_ONE;
+    tin_clock clock = {RING_OSCILLATOR_HZ, 1};
+    if (off_pll && start_crystal()) {
+        clock.fell_back = !start_pll();
+        clock.tick_hz = clock.fell_back ? TIN_CRYSTAL_HZ : TIN_CLOCK_HZ;
+    }
+    start_uart(clock.tick_hz);
+    return clock;
+}
+
+int tin_board_get(void)
+{
+    while (UART_FR & UART_NOTHING_RECEIVED) {}
+    return UART_DR & 0xFF;
+}
+
+void tin_board_put(uint8_t byte)
+{
+    while (UART_FR & UART_NO_ROOM) {}
+    UART_DR = byte;
+}
+
+void tin_board_flush(void)
+{
+    while (UART_FR & UART_BUSY) {}
+}

@@ -1,0 +1,41 @@
+"""The chip families that have start-up code."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+_CORE = ("cortex_m/tin_chip.h", "cortex_m/tin_start.c")
+_TICKING = (*_CORE, "cortex_m/tin_systick.c")
+_PINS = ("tx_pin", "rx_pin")
+_RP2 = ("uart", *_PINS, "crystal_hz", "pll_multiplier", "pll_divider_1", "pll_divider_2")
+_STM32 = ("uart", *_PINS, "pin_function", "pll_multiplier")
+
+
+@dataclass(frozen=True)
+class Family:
+    sources: tuple[str, ...]
+    settings: tuple[str, ...] = ()
+    """What a board's file must give."""
+    constants: Mapping[str, int] = field(default_factory=dict)
+    first_sections: tuple[str, ...] = (".vectors",)
+    uf2_id: int | None = None
+    id_address: int | None = None
+    """Of the register whose low 12 bits tell which chip this is."""
+
+
+def _stm32(series: str, id_address: int) -> Family:
+    return Family((*_TICKING, "stm32/tin_stm32.h", f"stm32/tin_stm32{series}.c"), _STM32, id_address=id_address)
+
+
+FAMILIES = {
+    "rp2040": Family((*_TICKING, "rp2/tin_rp2.c", "rp2/tin_boot2.S"), _RP2, {"rp2350": 0}, (".boot2", ".vectors"), 0xE48BFF56),
+    "rp2350": Family((*_TICKING, "rp2/tin_rp2.c"), _RP2, {"rp2350": 1}, (".vectors", ".image_def"), 0xE48BFF59),
+    "nrf51": Family((*_CORE, "nrf/tin_nrf.c"), _PINS, {"nrf52": 0, "chip_has_vtor": 0}),
+    "nrf52": Family((*_TICKING, "nrf/tin_nrf.c"), _PINS, {"nrf52": 1}),
+    "stm32f4": _stm32("f4", 0xE0042000),
+    "stm32l4": _stm32("l4", 0xE0042000),
+    "stm32h7": _stm32("h7", 0x5C001000),
+    "mps": Family((*_TICKING, "mps/tin_mps.c"), ("uart",)),
+    "linux": Family(("linux/tin_linux.c",)),
+}

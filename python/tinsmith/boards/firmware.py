@@ -1,0 +1,118 @@
+"""Links a model, start-up code and a main program into what a board runs."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from importlib import resources
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tinsmith.boards import images
+from tinsmith.boards.board import Board
+from tinsmith.runners.driver import Recipe, bare_metal_flags
+from tinsmith.runners.elf import Program
+from tinsmith.toolchains.compilers import BuildFailed
+from tinsmith_codegen.errors import CheckFailed, Error
+from tinsmith_codegen.interface import Port
+from tinsmith_codegen.ir import DType
+from tinsmith_codegen.rendering import render, runtime_file
+
+if TYPE_CHECKING:
+    from tinsmith.build import Build
+
+_SERVER = ("tin_link.h", "tin_link.c", "tin_server.h", "tin_server.c")
+_SERVER_STACK_BYTES = 384
+_CACHED_CORES = ("cortex-m7", "cortex-m55")
+
+
+@dataclass(frozen=True)
+class Firmware:
+    board: Board
+    name: str
+    program: bytes
+    """The ELF file."""
+    image: bytes
+    """What the flash holds, from its start. Empty on Linux."""
+
+    @property
+    def files(self) -> dict[str, bytes]:
+        flash, family = self.board.flash, self.board.family
+        found = {f"{self.name}.elf": self.program}
+        if flash is not None:
+            found[f"{self.name}.bin"] = self.image
+            found[f"{self.name}.hex"] = images.intel_hex(self.image, flash.origin).encode()
+            if family.uf2_id:
+                found[f"{self.name}.uf2"] = images.uf2(self.image, flash.origin, family.uf2_id)
+        return found
+
+
+def build_id(build: Build) -> bytes:
+    """Tells one build from another, whichever compiler made the firmware."""
+    return hashlib.blake2b(repr(sorted(build.files.items())).encode(), digest_size=16).digest()
+
+
+def _kinds(ports: Sequence[Port]) -> str:
+    return "".join("s" if port.dtype is DType.STRING else "n" for port in ports)
+
+
+def _main(build: Build, main: Path | None) -> Mapping[str, str | bytes]:
+    if main is not None:
+        try:
+            beside = {path.name: path.read_bytes() for path in sorted(main.parent.glob("*.h"))}
+            return {**beside, "tin_main.c": main.read_bytes()}
+        except OSError as error:
+            raise Error(f"cannot read {main}: {error.strerror}. Check the path.") from error
+    interface = build.interface
+    if interface.external_io:
+        raise Error("the serial server keeps inputs in the arena. Leave out --external-io, or give --main.")
+    values = {"interface": interface, "arena_words": -(-interface.arena_bytes // 4), "kinds": _kinds}
+    served = render("firmware/tin_main.c.j2", name=interface.name, build_id=build_id(build), label=interface.name, **values)
+    return {"tin_main.c": served, **{name: runtime_file(f"link/{name}") for name in _SERVER}}
+
+
+def link(build: Build, main: Path | None = None, toolchain: str | None = None) -> Firmware:
+    board = build.board
+    if board is None:
+        raise Error("firmware is built for a board. Name one with --board; `tinsmith boards` lists them.")
+    folder = resources.files("tinsmith_codegen.boards") / "families"
+    sources = {Path(name).name: folder.joinpath(name).read_text("utf-8") for name in ("tin_board.h", *board.family.sources)}
+    settings = {
+        "clock_hz": board.clock_hz,
+        "chip_has_vtor": 1,
+        "core_has_caches": int(board.target in _CACHED_CORES),
+        "link_payload_bytes": 16384 if board.is_linux else 240,
+        **board.family.constants,
+        **board.settings,
+    }
+    sources["tin_board_config.h"] = render("firmware/tin_board_config.h.j2", board=board, settings={k.upper(): v for k, v in settings.items()})
+    recipe, files = Recipe(build.generated, toolchain), {**_main(build, main), **build.files, **sources}
+    compiler = recipe.toolchain(native=False)
+    if board.flash is None:
+        program = recipe.link(compiler, files, ["-static", "-pthread"], "firmware.elf")
+        return Firmware(board, build.interface.name, program.read_bytes(), b"")
+    stack = build.report.stack_bytes + _SERVER_STACK_BYTES
+    files["link.ld"] = render("firmware/link.ld.j2", board=board, flash=board.flash, ram=board.ram, stack_bytes=stack, options=build.options)
+    try:
+        path = recipe.link(compiler, files, bare_metal_flags(compiler, "link.ld", "tin_reset"), "firmware.elf")
+    except BuildFailed as error:
+        if "overflow" in str(error) or "will not fit" in str(error):
+            raise CheckFailed(f"the firmware does not fit {board.name}. Lower --ram or --flash.\n{error}") from error
+        raise
+    return _with_image(board, build.interface.name, path)
+
+
+def _with_image(board: Board, name: str, path: Path) -> Firmware:
+    assert board.flash is not None
+    sections = [section for section in Program(path).sections if section.data]
+    image = bytearray(b"\xff" * (max(s.load_address + len(s.data) for s in sections) - board.flash.origin))
+    for section in sections:
+        start = section.load_address - board.flash.origin
+        image[start : start + len(section.data)] = section.data
+    program = path.read_bytes()
+    if ".boot2" in board.family.first_sections:
+        unsealed = bytes(image[: images.BOOT2_BYTES])
+        image[: images.BOOT2_BYTES] = unsealed[:-4] + images.boot2_checksum(unsealed[:-4])
+        program = program.replace(unsealed, image[: images.BOOT2_BYTES], 1)
+    return Firmware(board, name, program, bytes(image))

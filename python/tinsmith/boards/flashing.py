@@ -1,0 +1,76 @@
+"""Chooses how and where firmware is flashed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from tinsmith.boards import drives, probes, remote
+from tinsmith.boards.firmware import Firmware
+from tinsmith_codegen.errors import Error
+
+T = TypeVar("T")
+Ask = Callable[[Sequence[str]], int | None]
+"""Lets the user pick one of several by its index, or gives None if there is nobody to ask."""
+
+
+@dataclass(frozen=True)
+class Flashing:
+    description: str
+    run: Callable[[Callable[[float], None]], None]
+    """Takes a function to which it reports the share that is done."""
+
+
+def _one(found: Sequence[T], names: Sequence[str], option: str, none: str, ask: Ask) -> T:
+    if not found:
+        raise Error(none)
+    if len(found) > 1 and (index := ask(names)) is None:
+        raise Error(f"several boards are attached: {', '.join(names)}. Choose one with {option}.")
+    return found[0] if len(found) == 1 else found[index or 0]
+
+
+def plan(
+    linked: Firmware,
+    *,
+    drive: Path | None = None,
+    probe: str | None = None,
+    host: str | None = None,
+    dry_run: bool = False,
+    ask: Ask = lambda names: None,
+) -> Flashing:
+    """Nothing is written until the result is run. A dry run needs no board."""
+    board = linked.board
+    if not board.methods:
+        raise Error(f"{board.name} exists only in an emulator. Use --emulate with run, verify or bench.")
+    by_drive = next((method for method in board.methods if method in ("uf2", "drive")), None)
+    for given, option, is_possible in ((drive, "--drive", by_drive), (probe, "--probe", "pyocd" in board.methods), (host, "--host", board.is_linux)):
+        if given and not is_possible:
+            raise Error(f"{board.name} cannot be flashed with {option}. Leave it out.")
+    if board.is_linux:
+        if host is None:
+            raise Error(f"{board.name} is flashed over ssh. Give --host USER@NAME.")
+        remote.run_command(host, linked.name)
+        return Flashing(f"copy the program to {host}:{remote.FOLDER}/{linked.name}", lambda _: remote.install(linked, host))
+    if drive is not None and not drives.is_drive_of(board, drive):
+        raise Error(f"{drive} is not the drive of a {board.title}, so nothing was written. Check the path and --board.")
+    found = [drive] if drive else drives.find_drives(board) if by_drive and not probe else []
+    if found or (by_drive and not probe and (dry_run or "pyocd" not in board.methods)):
+        name = linked.name + (".uf2" if by_drive == "uf2" else ".hex" if board.family_name.startswith("nrf") else ".bin")
+        place = _one(found or [Path("its drive")] * dry_run, [*map(str, found)], "--drive", _nothing_found(linked), ask)
+        return Flashing(f"copy {name} to {place}", lambda progress: drives.copy_to(place, name, linked.files[name], progress))
+    action = f"write {len(linked.image):,} bytes to the {board.pyocd_target} with pyOCD, and read them back"
+    if dry_run:
+        return Flashing(action, lambda _: None)
+    try:
+        attached = probes.find_probes(probe)
+    except Error as error:
+        raise Error(f"{_nothing_found(linked)} Or: {error}") from error
+    chosen = _one(attached, [p.unique_id for p in attached], "--probe", _nothing_found(linked), ask)
+    return Flashing(action, lambda progress: probes.program(linked, chosen, progress))
+
+
+def _nothing_found(linked: Firmware) -> str:
+    hint = "Hold BOOTSEL as you plug it in" if "uf2" in linked.board.methods else "Plug it in"
+    return f"no {linked.board.title} was found. {hint}, or name it with --drive or --probe."

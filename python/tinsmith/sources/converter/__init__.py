@@ -1,0 +1,1 @@
+"""The subprocess that imports TensorFlow. Nothing else in Tinsmith imports this package."""
