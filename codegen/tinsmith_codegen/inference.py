@@ -13,8 +13,19 @@ from typing import Any
 import numpy as np
 
 from tinsmith_codegen.errors import Error, InvalidLayer, Problem
-from tinsmith_codegen.ir import Array, Dim, DType, Graph, Length, Operator, Shape, Subgraph, Tensor
-from tinsmith_codegen.ir import dims, edit
+from tinsmith_codegen.ir import (
+    Array,
+    Dim,
+    DType,
+    Graph,
+    Length,
+    Operator,
+    Shape,
+    Subgraph,
+    Tensor,
+    dims,
+    edit,
+)
 from tinsmith_codegen.ir.dims import Symbol
 from tinsmith_codegen.ops.common import lengths
 from tinsmith_codegen.ops.declaration import (

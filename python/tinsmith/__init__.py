@@ -8,22 +8,44 @@ from typing import TYPE_CHECKING, Any
 from tinsmith_codegen.errors import Error
 
 if TYPE_CHECKING:
+    from tinsmith.api import compile
     from tinsmith.build import Build
-    from tinsmith_codegen.ops.declaration import Declaration
     from tinsmith.graph import Graph
     from tinsmith.interpreter import Interpreter
-    from tinsmith_codegen.ops.custom import c_kernel
-    from tinsmith.api import compile
-    from tinsmith_codegen.ops.declaration import constraint
     from tinsmith.sources import load
     from tinsmith.tables import map_table
     from tinsmith_codegen.annotations import register_codec
+    from tinsmith_codegen.ops.custom import c_kernel
+    from tinsmith_codegen.ops.declaration import Declaration, constraint
 
-__all__ = ['Build', 'Declaration', 'Error', 'Graph', 'Interpreter', 'c_kernel', 'compile', 'constraint', 'load', 'map_table', 'register_codec']
+__all__ = [
+    "Build",
+    "Declaration",
+    "Error",
+    "Graph",
+    "Interpreter",
+    "c_kernel",
+    "compile",
+    "constraint",
+    "load",
+    "map_table",
+    "register_codec",
+]
 __version__ = "0.1.0"
 
 # Imported on first use, so that `tinsmith --help` does not wait for NumPy.
-_HOMES = {'Build': 'tinsmith.build', 'Declaration': 'tinsmith_codegen.ops.declaration', 'Graph': 'tinsmith.graph', 'Interpreter': 'tinsmith.interpreter', 'c_kernel': 'tinsmith_codegen.ops.custom', 'compile': 'tinsmith.api', 'constraint': 'tinsmith_codegen.ops.declaration', 'load': 'tinsmith.sources', 'map_table': 'tinsmith.tables', 'register_codec': 'tinsmith_codegen.annotations'}
+_HOMES = {
+    "Build": "tinsmith.build",
+    "Declaration": "tinsmith_codegen.ops.declaration",
+    "Graph": "tinsmith.graph",
+    "Interpreter": "tinsmith.interpreter",
+    "c_kernel": "tinsmith_codegen.ops.custom",
+    "compile": "tinsmith.api",
+    "constraint": "tinsmith_codegen.ops.declaration",
+    "load": "tinsmith.sources",
+    "map_table": "tinsmith.tables",
+    "register_codec": "tinsmith_codegen.annotations",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -44,7 +44,16 @@ def compile(
 
     `options` are those of `build_options`.
     """
-    graph = load(model, feed=feed, fetch=fetch, plugins=plugins, signature=signature, tags=tags, calibrate=calibrate, allow_code=allow_code)
+    graph = load(
+        model,
+        feed=feed,
+        fetch=fetch,
+        plugins=plugins,
+        signature=signature,
+        tags=tags,
+        calibrate=calibrate,
+        allow_code=allow_code,
+    )
     found = None if board is None else boards.find(board)
     checked = build_options(graph, target, found, **options)
     return Build(graph, checked, compiler.generate(graph, checked), found)
@@ -71,9 +80,13 @@ def build_options(
     **unknown: Any,
 ) -> BuildOptions:
     for option in unknown:
-        raise Error(f"there is no option {option!r}. {suggestion(option, inspect.signature(build_options).parameters)}")
+        raise Error(
+            f"there is no option {option!r}. {suggestion(option, inspect.signature(build_options).parameters)}"
+        )
     if board is not None and target not in (None, board.target):
-        raise Error(f"the board {board.name} has a {board.target}, not a {target}. Leave out the target.")
+        raise Error(
+            f"the board {board.name} has a {board.target}, not a {target}. Leave out the target."
+        )
     target = board.target if board else target
     if isinstance(threads, int) and threads > _MOST_THREADS:
         raise Error(f"threads is {threads}. Give at most {_MOST_THREADS}.")
@@ -100,7 +113,9 @@ def build_options(
 
 def _section(name: str | None) -> str | None:
     if name is not None and not re.fullmatch(r"[A-Za-z_.][A-Za-z0-9_.]*", name):
-        raise Error(f"{name!r} cannot name a linker section. Use letters, digits, dots and underscores.")
+        raise Error(
+            f"{name!r} cannot name a linker section. Use letters, digits, dots and underscores."
+        )
     return name
 
 

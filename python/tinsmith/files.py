@@ -21,7 +21,10 @@ def write_file(path: str | os.PathLike[str], content: str | bytes) -> Path:
 
 
 def write_folder(
-    folder: str | os.PathLike[str], files: Mapping[str, str | bytes], owner: str | None = None, format: str = "c"
+    folder: str | os.PathLike[str],
+    files: Mapping[str, str | bytes],
+    owner: str | None = None,
+    format: str = "c",
 ) -> list[Path]:
     """Write all the files or none. With an `owner`, also remove those of its last build that
     this one lacks, since each `.c` and `.S` file in the folder must belong to a model.

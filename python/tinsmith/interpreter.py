@@ -66,7 +66,9 @@ class Interpreter:
     def _loaded(self) -> DrivenModel:
         if self._model is None:
             try:
-                self._model = api.compile(self._graph, threads=self._threads, shapes=self._resized).load()
+                self._model = api.compile(
+                    self._graph, threads=self._threads, shapes=self._resized
+                ).load()
             except Error as error:
                 raise StateError(str(error)) from error
             for entry in self._model.interface.entry_points:
@@ -86,10 +88,21 @@ class Interpreter:
         stored = self._stored[subgraph].tensors[index]
         scales = listed(stored.quantization and stored.quantization.scale)
         zero_points = listed(stored.quantization.zeroPoint) if scales else []
-        ports = (p for s in self._graph.signatures if self._subgraph(s) == subgraph for p in s.inputs.items())
-        shape = next((self._resized[n] for n, t in ports if _index(t) == index and n in self._resized), None)
+        ports = (
+            p
+            for s in self._graph.signatures
+            if self._subgraph(s) == subgraph
+            for p in s.inputs.items()
+        )
+        shape = next(
+            (self._resized[n] for n, t in ports if _index(t) == index and n in self._resized), None
+        )
         if shape is None:
-            shape = self._values[subgraph, index].shape if (subgraph, index) in self._values else listed(stored.shape)
+            shape = (
+                self._values[subgraph, index].shape
+                if (subgraph, index) in self._values
+                else listed(stored.shape)
+            )
         dtype = DTYPES.get(stored.type, DType.INT8)
         return {
             "name": (stored.name or b"").decode(errors="replace"),
@@ -114,20 +127,36 @@ class Interpreter:
         return [self._details(index) for index in listed(self._stored[0].outputs)]
 
     def get_tensor_details(self, subgraph_index: int = 0) -> list[Details]:
-        return [self._details(index, subgraph_index) for index in range(len(self._stored[subgraph_index].tensors))]
+        return [
+            self._details(index, subgraph_index)
+            for index in range(len(self._stored[subgraph_index].tensors))
+        ]
 
     def get_signature_list(self) -> dict[str, dict[str, list[str]]]:
         declared = (s for s in self._graph.signatures if s.declared)
-        return {s.name: {"inputs": sorted(s.input_names), "outputs": sorted(s.output_names)} for s in declared}
+        return {
+            s.name: {"inputs": sorted(s.input_names), "outputs": sorted(s.output_names)}
+            for s in declared
+        }
 
-    def resize_tensor_input(self, input_index: int, tensor_size: Sequence[int], strict: bool = False) -> None:
+    def resize_tensor_input(
+        self, input_index: int, tensor_size: Sequence[int], strict: bool = False
+    ) -> None:
         details, shape = self._details(input_index), tuple(map(int, tensor_size))
-        name = next((name for name, tensor in self._main.inputs.items() if _index(tensor) == input_index), None)
+        name = next(
+            (name for name, tensor in self._main.inputs.items() if _index(tensor) == input_index),
+            None,
+        )
         if name is None:
             raise ArgumentError(f"tensor {input_index} is not an input")
         allowed = details["shape_signature"]
-        if strict and (len(shape) != len(allowed) or any(a not in (-1, n) for a, n in zip(allowed, shape, strict=True))):
-            raise StateError(f"strict resizing can change only the open sizes of {allowed.tolist()}")
+        if strict and (
+            len(shape) != len(allowed)
+            or any(a not in (-1, n) for a, n in zip(allowed, shape, strict=True))
+        ):
+            raise StateError(
+                f"strict resizing can change only the open sizes of {allowed.tolist()}"
+            )
         self._resize(name, shape, tuple(details["shape"]))
 
     def _resize(self, name: str, shape: tuple[int, ...], current: tuple[int, ...]) -> None:
@@ -143,18 +172,26 @@ class Interpreter:
         for tensor in self._main.body.tensors():
             if tensor.data is not None and _index(tensor) == index:
                 return tensor.data
-        raise ArgumentError(f"{name!r} is not kept after a call. Make it an output with tinsmith.load(fetch=...).")
+        raise ArgumentError(
+            f"{name!r} is not kept after a call. Make it an output with tinsmith.load(fetch=...)."
+        )
 
     def set_tensor(self, tensor_index: int, value: Any) -> None:
         buffer, value = self._buffer(tensor_index), np.asarray(value)
         is_text = buffer.dtype == object and value.dtype.kind in "OSU"
         if (0, tensor_index) not in self._values:
-            raise ArgumentError(f"tensor {tensor_index} is a constant, and is compiled into the model")
+            raise ArgumentError(
+                f"tensor {tensor_index} is a constant, and is compiled into the model"
+            )
         if value.dtype != buffer.dtype and not is_text:
             wanted = TYPE_NAMES[self._stored[0].tensors[tensor_index].type]
-            raise ArgumentError(f"Cannot set tensor: Got value of type {value.dtype.name.upper()} but expected type {wanted}")
+            raise ArgumentError(
+                f"Cannot set tensor: Got value of type {value.dtype.name.upper()} but expected type {wanted}"
+            )
         if value.shape != buffer.shape:
-            raise ArgumentError(f"Cannot set tensor: Dimension mismatch. Got {value.shape} but expected {buffer.shape}")
+            raise ArgumentError(
+                f"Cannot set tensor: Dimension mismatch. Got {value.shape} but expected {buffer.shape}"
+            )
         buffer[...] = value
 
     def get_tensor(self, tensor_index: int, subgraph_index: int = 0) -> Array:
@@ -167,7 +204,9 @@ class Interpreter:
         model, subgraph = self._loaded(), self._subgraph(signature)
         entry: EntryPoint = model.entry_point(signature.name)[1]
         try:
-            outputs = model.run({p.name: self._values[subgraph, _index(p)] for p in entry.inputs}, signature.name)
+            outputs = model.run(
+                {p.name: self._values[subgraph, _index(p)] for p in entry.inputs}, signature.name
+            )
         except Error as error:
             raise StateError(str(error)) from error
         for name, tensor in signature.outputs.items():
@@ -176,7 +215,9 @@ class Interpreter:
 
     def invoke(self) -> None:
         if self._model is None:
-            raise StateError("Invoke called on model that is not ready. Call allocate_tensors() first.")
+            raise StateError(
+                "Invoke called on model that is not ready. Call allocate_tensors() first."
+            )
         self._run(self._main)
 
     def reset_all_variables(self) -> None:
@@ -198,15 +239,23 @@ class SignatureRunner:
         self._subgraph = interpreter._subgraph(signature)
 
     def get_input_details(self) -> dict[str, Details]:
-        return {n: self._interpreter._details(_index(t), self._subgraph) for n, t in self._signature.inputs.items()}
+        return {
+            n: self._interpreter._details(_index(t), self._subgraph)
+            for n, t in self._signature.inputs.items()
+        }
 
     def get_output_details(self) -> dict[str, Details]:
-        return {n: self._interpreter._details(_index(t), self._subgraph) for n, t in self._signature.outputs.items()}
+        return {
+            n: self._interpreter._details(_index(t), self._subgraph)
+            for n, t in self._signature.outputs.items()
+        }
 
     def __call__(self, **inputs: Any) -> dict[str, Array]:
         interpreter, details = self._interpreter, self.get_input_details()
         if set(inputs) != set(details):
-            raise ArgumentError(f"the signature takes {sorted(details)}, but was given {sorted(inputs)}")
+            raise ArgumentError(
+                f"the signature takes {sorted(details)}, but was given {sorted(inputs)}"
+            )
         for name, value in inputs.items():
             interpreter._resize(name, np.shape(value), tuple(details[name]["shape"]))
         interpreter.allocate_tensors()

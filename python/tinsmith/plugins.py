@@ -35,9 +35,15 @@ def load_plugins(paths: Sequence[str | os.PathLike[str]]) -> Declarations:
         try:
             names = runpy.run_path(str(path), run_name=f"tinsmith_plugin_{c_identifier(path.stem)}")
         except Exception as error:  # The plugin is the user's code.
-            lines = [frame.lineno for frame in traceback.extract_tb(sys.exc_info()[2]) if frame.filename == str(path)]
+            lines = [
+                frame.lineno
+                for frame in traceback.extract_tb(sys.exc_info()[2])
+                if frame.filename == str(path)
+            ]
             where = f" at line {lines[-1]}" if lines else ""
-            raise Error(f"the plugin {path} failed{where}: {type(error).__name__}: {error}") from error
+            raise Error(
+                f"the plugin {path} failed{where}: {type(error).__name__}: {error}"
+            ) from error
         found |= _declared(names, str(path))
     return found
 
@@ -49,7 +55,9 @@ def _installed() -> Declarations:
         try:
             loaded = point.load()
         except Exception as error:
-            raise Error(f"the installed plugin {point.name!r} failed ({error!r}). Mend or uninstall it.") from error
+            raise Error(
+                f"the installed plugin {point.name!r} failed ({error!r}). Mend or uninstall it."
+            ) from error
         found |= _declared({"": loaded} if isinstance(loaded, type) else vars(loaded), point.name)
     return found
 
@@ -57,11 +65,17 @@ def _installed() -> Declarations:
 def _declared(names: dict[str, Any], source: str) -> Declarations:
     if names.get("TINSMITH_PLUGIN_FORMAT", FORMAT) != FORMAT:
         raise Error(f"the plugin {source} is in another format than {FORMAT}. Upgrade Tinsmith.")
-    classes: Iterable[Any] = (value for value in names.values() if isinstance(value, type) and issubclass(value, Declaration))
+    classes: Iterable[Any] = (
+        value
+        for value in names.values()
+        if isinstance(value, type) and issubclass(value, Declaration)
+    )
     own = [value for value in classes if not value.__module__.startswith("tinsmith_codegen.")]
     found = {kind: declaration for declaration in own for kind in declaration.kinds}
     if not found:
-        raise Error(f'the plugin {source} declares no operator. It needs a `class Name(tinsmith.Declaration, kind="...")`.')
+        raise Error(
+            f'the plugin {source} declares no operator. It needs a `class Name(tinsmith.Declaration, kind="...")`.'
+        )
     # A converter with SELECT_TF_OPS gives the same operator a prefix.
     return {f"Flex{kind}": declaration for kind, declaration in found.items()} | found
 
@@ -70,14 +84,26 @@ def starter(graph: Graph, kind: str) -> str:
     """A plugin for one of the model's operators, with its attributes and a body to replace."""
     op = next((op for op in graph.operators() if op.kind == kind), None)
     if op is None:
-        raise Error(f"the model has no operator {kind!r}. {suggestion(kind, (op.kind for op in graph.operators()))}")
+        raise Error(
+            f"the model has no operator {kind!r}. {suggestion(kind, (op.kind for op in graph.operators()))}"
+        )
     fields = {
         name: type(value).__name__
         for name, value in op.attributes.items()
-        if name.isidentifier() and name.islower() and not (keyword.iskeyword(name) or hasattr(Declaration, name))
+        if name.isidentifier()
+        and name.islower()
+        and not (keyword.iskeyword(name) or hasattr(Declaration, name))
         if type(value) in (int, float, bool, str, bytes, tuple)
     }
     name = c_identifier(kind.removeprefix("Flex"))
     shapes = [f"{t.dtype} {dims.format_shape(t.shape)}" for t in op.operands]
     name = name if name.isidentifier() and not keyword.iskeyword(name) else f"Operator{name}"
-    return render("plugin.py.j2", op=op, name=name, kind=repr(kind), fields=fields, shapes=shapes, format=FORMAT)
+    return render(
+        "plugin.py.j2",
+        op=op,
+        name=name,
+        kind=repr(kind),
+        fields=fields,
+        shapes=shapes,
+        format=FORMAT,
+    )

@@ -55,32 +55,53 @@ def map_table(
         for position, name in enumerate(original.output_names):
             parts = [body.outputs[position] for body in bodies]
             shape = _joined_shape(name, [found[position] for found in results], join)
-            outputs[name] = Tensor(name, parts[0].dtype, shape, parts[0].quantization, origin=parts[0].origin)
+            outputs[name] = Tensor(
+                name, parts[0].dtype, shape, parts[0].quantization, origin=parts[0].origin
+            )
             attributes = {"axis": 0, **({"values_count": count} if join == "stack" else {})}
-            operators.append(Operator(_JOINS[join], list(parts), [outputs[name]], name=name, attributes=attributes))
+            operators.append(
+                Operator(
+                    _JOINS[join], list(parts), [outputs[name]], name=name, attributes=attributes
+                )
+            )
     table = Subgraph(original.body.name, list(inputs.values()), list(outputs.values()), operators)
-    graph.signatures, graph.source_model = [Signature(original.name, table, list(inputs), list(outputs))], None
+    graph.signatures, graph.source_model = (
+        [Signature(original.name, table, list(inputs), list(outputs))],
+        None,
+    )
     writer.refresh_file(graph)
     return graph
 
 
 def _numbered(names: Sequence[str], tensors: Sequence[Sequence[Tensor]]) -> dict[str, Tensor]:
-    found = {f"{name}{index}": t for index, own in enumerate(tensors) for name, t in zip(names, own, strict=True)}
+    found = {
+        f"{name}{index}": t
+        for index, own in enumerate(tensors)
+        for name, t in zip(names, own, strict=True)
+    }
     if len(found) < len(names) * len(tensors):
-        raise Error(f"numbering {list(names)} gives one name twice. Rename them so that none ends in a digit.")
+        raise Error(
+            f"numbering {list(names)} gives one name twice. Rename them so that none ends in a digit."
+        )
     return found
 
 
-def _result_shapes(graph: Graph, original: Signature, bodies: Sequence[Subgraph]) -> list[list[ir.Shape]]:
+def _result_shapes(
+    graph: Graph, original: Signature, bodies: Sequence[Subgraph]
+) -> list[list[ir.Shape]]:
     known: dict[object, list[ir.Shape]] = {}
     options = BuildOptions(TARGETS["portable"], plugins=graph.plugins, max_items=1)
     for index, body in enumerate(bodies):
         if (key := (*(tensor.shape for tensor in body.inputs),)) not in known:
-            alone = ir.Graph([Signature(original.name, body, original.input_names, original.output_names)])
+            alone = ir.Graph(
+                [Signature(original.name, body, original.input_names, original.output_names)]
+            )
             inferred, problems = compiler.analyse(alone, options)
             if problems:
                 given = ", ".join(map(dims.format_shape, key))
-                raise Error(f"element {index}, with inputs of {given}, does not fit the model. {UnsupportedModel(problems)}")
+                raise Error(
+                    f"element {index}, with inputs of {given}, does not fit the model. {UnsupportedModel(problems)}"
+                )
             known[key] = [tuple(map(dims.upper, tensor.shape)) for tensor in inferred.main.outputs]
     return [known[(*(tensor.shape for tensor in body.inputs),)] for body in bodies]
 
@@ -95,4 +116,7 @@ def _joined_shape(name: str, shapes: Sequence[ir.Shape], join: str) -> ir.Shape:
                 f"output {name!r} is {dims.format_shape(shape)} for element {index}, but "
                 f"{dims.format_shape(shapes[0])} for element 0, so they cannot be joined. Use join=None."
             )
-    return (sum((shape[0] for shape in shapes), 0) if skipped else len(shapes), *shapes[0][skipped:])
+    return (
+        sum((shape[0] for shape in shapes), 0) if skipped else len(shapes),
+        *shapes[0][skipped:],
+    )

@@ -23,7 +23,9 @@ def column_tiles(axis: Axis, pixels: int) -> list[tuple[Pattern, int]]:
         )
         return tuple(tuple(c if 0 <= origin + c < size else None for c in taps) for taps in columns)
 
-    return [(key, len(list(run))) for key, run in itertools.groupby(map(pattern, range(0, out, pixels)))]
+    return [
+        (key, len(list(run))) for key, run in itertools.groupby(map(pattern, range(0, out, pixels)))
+    ]
 
 
 def uses(pattern: Pattern, taps: slice = slice(None)) -> dict[int | None, list[tuple[int, int]]]:

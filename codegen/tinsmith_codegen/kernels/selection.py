@@ -13,7 +13,13 @@ from tinsmith_codegen.options import BuildOptions
 from tinsmith_codegen.primitives import Primitive
 from tinsmith_codegen.program import Step
 
-INSTRUCTION_SETS = (cortex_m.HELIUM, vector.VECTOR, cortex_m.DSP, cortex_m.THUMB1, portable.PORTABLE)
+INSTRUCTION_SETS = (
+    cortex_m.HELIUM,
+    vector.VECTOR,
+    cortex_m.DSP,
+    cortex_m.THUMB1,
+    portable.PORTABLE,
+)
 """The first that offers a kernel for a primitive is used."""
 
 FLASH_PRICES = (1, 3, 8, 30, 100, 400, 2000, 10_000, 1e5, 1e9)
@@ -42,7 +48,9 @@ def _candidates(work: Primitive, options: BuildOptions) -> list[Kernel]:
     return [kernel for kernel in found if wanted and kernel.name.startswith(wanted)] or found
 
 
-def choose(steps: Sequence[Step], flash_price: float, most_constant_bytes: float = math.inf) -> None:
+def choose(
+    steps: Sequence[Step], flash_price: float, most_constant_bytes: float = math.inf
+) -> None:
     """Take the least cycles plus flash, then give up the cheapest cycles until the constants fit."""
 
     def score(kernel: Kernel) -> float:
@@ -71,7 +79,9 @@ def choose(steps: Sequence[Step], flash_price: float, most_constant_bytes: float
 def _constant_bytes(steps: Sequence[Step]) -> int:
     """Constants that look alike count once."""
     constants = (data for step in steps for data in step.kernel.constants())
-    return sum({(data.shape, data.ravel()[:64].tobytes()): data.nbytes for data in constants}.values())
+    return sum(
+        {(data.shape, data.ravel()[:64].tobytes()): data.nbytes for data in constants}.values()
+    )
 
 
 def reason(step: Step) -> str:

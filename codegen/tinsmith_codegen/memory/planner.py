@@ -110,7 +110,7 @@ def place(
             if best[0] < bound + alignment:
                 break
             # Whatever sticks out gets an earlier choice next time.
-            order.sort(key=lambda i: offsets[i] + sizes[i] < size)  # noqa: B023
+            order.sort(key=lambda i: offsets[i] + sizes[i] < size)
     return Placement(tuple(best[1]), best[0], bound)
 
 

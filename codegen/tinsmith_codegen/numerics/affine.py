@@ -44,7 +44,12 @@ class Staircase:
 
 def staircase(work: Contraction) -> Staircase | None:
     finish = work.finish
-    if not isinstance(finish, Requantize) or finish.rounds_once or work.output.dtype.size != 1 or not work.fits():
+    if (
+        not isinstance(finish, Requantize)
+        or finish.rounds_once
+        or work.output.dtype.size != 1
+        or not work.fits()
+    ):
         return None
     low, high = work.sum_bounds
     levels = np.arange(finish.low + 1, finish.high + 1)
@@ -73,19 +78,29 @@ class HighWord:
 @functools.lru_cache(maxsize=1)
 def fit_high_word(work: Contraction) -> HighWord | None:
     finish = work.finish
-    if not (isinstance(finish, Requantize) and finish.drops_negatives and (stairs := staircase(work))):
+    if not (
+        isinstance(finish, Requantize) and finish.drops_negatives and (stairs := staircase(work))
+    ):
         return None
     varies, centre = ~stairs.is_flat, (stairs.low + stairs.high) // 2
     shift = min(7 - int(finish.shift[varies].max(initial=-14)), 21)
     if shift < 1 or ((stairs.high - centre)[varies] >= 2**23 - 2).any():
         return None
-    nearest = np.round(np.ldexp(finish.multiplier * varies, finish.shift + shift - 7)).astype(np.int64)
-    multiplier, nudge, addend = np.zeros_like(centre), np.zeros_like(centre), finish(stairs.low) << shift
+    nearest = np.round(np.ldexp(finish.multiplier * varies, finish.shift + shift - 7)).astype(
+        np.int64
+    )
+    multiplier, nudge, addend = (
+        np.zeros_like(centre),
+        np.zeros_like(centre),
+        finish(stairs.low) << shift,
+    )
     nudges = np.arange(-128, 128)[:, None]
     for change in (0, 1, -1, 2, -2, 4, -4):
         if not len(open_ := np.flatnonzero(varies)):
             break
-        part = Staircase(stairs.levels, stairs.edges[:, open_], stairs.low[open_], stairs.high[open_])
+        part = Staircase(
+            stairs.levels, stairs.edges[:, open_], stairs.low[open_], stairs.high[open_]
+        )
         trial = np.clip(nearest[open_] + change, 0, 2**31 - 1)
         products = 256 * (part.edges - centre[open_]) * trial
         least, most = part.margins(products, products - 256 * trial, 2 ** (shift + 32))
@@ -122,7 +137,10 @@ def fit_add(work: QuantizedAdd, drop: int) -> LinearAdd | None:
     ratios = [scale.real * work.scales[2].real * 2**work.left_shift for scale in work.scales[:2]]
     ratios[1] *= -1 if work.subtracts else 1
     reach = 255 * (abs(ratios[0]) + abs(ratios[1])) + 130
-    shift = min(int(np.log2(2**31 / reach)), int(np.log2(2 ** (30.99 - drop) / max(*map(abs, ratios), 1e-6))))
+    shift = min(
+        int(np.log2(2**31 / reach)),
+        int(np.log2(2 ** (30.99 - drop) / max(*map(abs, ratios), 1e-6))),
+    )
     if shift < 8:
         return None
     above, below = results > work.limits[0], results < work.limits[1]
@@ -130,7 +148,9 @@ def fit_add(work: QuantizedAdd, drop: int) -> LinearAdd | None:
     zero_points = [tensor.zero_point for tensor in work.inputs]
     changes = (0, 1, -1, 2, -2) if drop == 0 else (0, 3, -3)
     for breaks_ties, up, across in itertools.product((False, True), changes, changes):
-        first, second = (round(r * 2 ** (shift + drop)) + c for r, c in zip(ratios, (up, across), strict=True))
+        first, second = (
+            round(r * 2 ** (shift + drop)) + c for r, c in zip(ratios, (up, across), strict=True)
+        )
         totals = (a * first >> drop) + (b * second >> drop)
         centre = (zero_points[0] * first >> drop) + (zero_points[1] * second >> drop)
         slack = floors - totals + breaks_ties * (totals < centre)

@@ -44,9 +44,13 @@ def c_kernel(
     """
     for name in versions or ():
         if name not in TARGETS and name not in list(Feature):
-            raise InvalidLayer(f"its plugin has a version for {name!r}, which is neither a target nor one of {[*map(str, Feature)]}")
+            raise InvalidLayer(
+                f"its plugin has a version for {name!r}, which is neither a target nor one of {[*map(str, Feature)]}"
+            )
     wanted = range(len(op.inputs)) if inputs is None else inputs
-    arguments: dict[str, Argument] = {f"input{n}": Read(op.input(n)) for n in wanted if op.inputs[n]}
+    arguments: dict[str, Argument] = {
+        f"input{n}": Read(op.input(n)) for n in wanted if op.inputs[n]
+    }
     arguments |= {f"output{n}": Write(tensor) for n, tensor in enumerate(op.outputs)}
     arguments |= {name: Constant(np.asarray(data)) for name, data in (constants or {}).items()}
     if scratch_bytes != 0:
@@ -56,9 +60,13 @@ def c_kernel(
         try:
             lines = environment().from_string(text).render(values).splitlines()
         except Exception as error:  # The template is the user's code.
-            raise InvalidLayer(f"its plugin's C template failed ({error}). Mend the plugin.") from error
+            raise InvalidLayer(
+                f"its plugin's C template failed ({error}). Mend the plugin."
+            ) from error
         return Kernel(
-            "_".join(filter(None, ("plugin", c_identifier(op.kind).lower(), c_identifier(version)))),
+            "_".join(
+                filter(None, ("plugin", c_identifier(op.kind).lower(), c_identifier(version)))
+            ),
             Code("assembly.j2", {"lines": lines}),
             arguments,
             cycles=20 * sum(dims.upper(tensor.elements) for tensor in op.outputs),
@@ -67,4 +75,6 @@ def c_kernel(
             stack_bytes=stack_bytes,
         )
 
-    return CustomCode({name: kernel(name, text) for name, text in {**(versions or {}), "": code}.items()})
+    return CustomCode(
+        {name: kernel(name, text) for name, text in {**(versions or {}), "": code}.items()}
+    )

@@ -51,7 +51,9 @@ class Declaration(Options):
     """`evaluate` also works on object arrays of run-time lengths."""
 
     def __init_subclass__(cls, kind: str | Sequence[str] = ()) -> None:
-        dataclasses.dataclass(frozen=True, kw_only=not cls.__module__.startswith(f"{__package__}."))(cls)
+        dataclasses.dataclass(
+            frozen=True, kw_only=not cls.__module__.startswith(f"{__package__}.")
+        )(cls)
         cls.kinds = (kind,) if isinstance(kind, str) else tuple(kind)
         if cls.__module__.startswith(f"{__package__}."):
             _BUILTIN.update(dict.fromkeys(cls.kinds, cls))

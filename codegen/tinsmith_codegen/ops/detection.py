@@ -49,10 +49,23 @@ class DetectionPostProcess(Declaration, kind="TFLite_Detection_PostProcess"):
         boxes, scores, anchors = op.operands
         (batch, count, fields), labels = boxes.fixed_shape, scores.fixed_size(2)
         scope.same_shape(scores.shape[:2] + anchors.shape, (1, count, count, 4))
-        counts = self.max_detections, self.num_classes, self.max_classes_per_detection, self.detections_per_class
-        expect(all(0 < n.__index__() < 2**20 for n in counts), "its numbers of detections are out of range")
-        expect(batch == 1 and fields >= 4 and labels - self.num_classes in (0, 1), "its inputs do not fit it")
-        expect(scores.dtype in _TYPES and anchors.dtype in _TYPES, "its inputs must be float or 8-bit")
+        counts = (
+            self.max_detections,
+            self.num_classes,
+            self.max_classes_per_detection,
+            self.detections_per_class,
+        )
+        expect(
+            all(0 < n.__index__() < 2**20 for n in counts),
+            "its numbers of detections are out of range",
+        )
+        expect(
+            batch == 1 and fields >= 4 and labels - self.num_classes in (0, 1),
+            "its inputs do not fit it",
+        )
+        expect(
+            scores.dtype in _TYPES and anchors.dtype in _TYPES, "its inputs must be float or 8-bit"
+        )
         entries = self.max_detections * self.max_classes_per_detection
         return [(1, entries, 4), (1, entries), (1, entries), (1,)]
 

@@ -42,7 +42,9 @@ class Window(Elementwise, kind="SignalWindow"):
     def formula(self, op: Operator, *inputs: Formula) -> Formula:
         _expect_shifts(self.shift)
         product = inputs[0].to(DType.INT32) * inputs[1].to(DType.INT32)
-        return product.apply(Function("({0} >> {1})", np.right_shift), self.shift).clamp(-32768, 32767)
+        return product.apply(Function("({0} >> {1})", np.right_shift), self.shift).clamp(
+            -32768, 32767
+        )
 
 
 class FftAutoScale(_Typed, kind="SignalFftAutoScale"):
@@ -55,7 +57,9 @@ class FftAutoScale(_Typed, kind="SignalFftAutoScale"):
     def lower(self, op: Operator) -> Iterator[Node]:
         source, (output, bits) = op.input(0), op.outputs
         arguments = {"input": Read(source), "output": Write(output), "bits": Write(bits)}
-        yield kernel.simple("signal_auto_scale", arguments, source.elements * 14, count=source.elements)
+        yield kernel.simple(
+            "signal_auto_scale", arguments, source.elements * 14, count=source.elements
+        )
 
 
 class Rfft(Declaration, kind="SignalRfft"):
@@ -85,11 +89,17 @@ class Energy(_Typed, kind="SignalEnergy"):
 
     def shapes(self, op: Operator, scope: Scope) -> Sequence[Shape]:
         bins = op.input(0).elements // 2
-        expect(0 <= self.start_index.__index__() <= self.end_index.__index__() < 2**31, "its range is wrong")
+        expect(
+            0 <= self.start_index.__index__() <= self.end_index.__index__() < 2**31,
+            "its range is wrong",
+        )
         return [(bins,)]
 
     def lower(self, op: Operator) -> Iterator[Node]:
-        arguments, count = {"input": Read(op.input(0)), "output": Write(op.output)}, op.output.elements
+        arguments, count = (
+            {"input": Read(op.input(0)), "output": Write(op.output)},
+            op.output.elements,
+        )
         yield kernel.simple("signal_energy", arguments, count * 12, count=count, options=self)
 
 
@@ -104,9 +114,15 @@ class FilterBank(_Typed, kind="SignalFilterBank"):
         return [t.is_constant and t.dtype is DType.INT16 for t in op.operands[1:]] == [True] * 5
 
     def shapes(self, op: Operator, scope: Scope) -> Sequence[Shape]:
-        falling, rising, bins, starts, widths = (t.value.astype(int).ravel() for t in op.operands[1:])
-        expect(len(bins) == len(starts) == len(widths) == self.num_channels + 1, "its tables are short")
-        is_inside = min(bins.min(), starts.min()) >= 0 and (starts + widths).max() <= min(len(falling), len(rising))
+        falling, rising, bins, starts, widths = (
+            t.value.astype(int).ravel() for t in op.operands[1:]
+        )
+        expect(
+            len(bins) == len(starts) == len(widths) == self.num_channels + 1, "its tables are short"
+        )
+        is_inside = min(bins.min(), starts.min()) >= 0 and (starts + widths).max() <= min(
+            len(falling), len(rising)
+        )
         expect(is_inside, "its tables point outside each other")
         scope.require(op.input(0).elements - int((bins + widths).max()))
         return [(self.num_channels,)]
@@ -115,7 +131,12 @@ class FilterBank(_Typed, kind="SignalFilterBank"):
         names = ("input", "falling", "rising", "bins", "starts", "widths")
         arguments = {name: Read(tensor) for name, tensor in zip(names, op.operands, strict=True)}
         work = op.input(1).elements * 14
-        yield kernel.simple("signal_filter_bank", {**arguments, "output": Write(op.output)}, work, count=self.num_channels)
+        yield kernel.simple(
+            "signal_filter_bank",
+            {**arguments, "output": Write(op.output)},
+            work,
+            count=self.num_channels,
+        )
 
 
 class FilterBankSquareRoot(_Typed, Elementwise, kind="SignalFilterBankSquareRoot"):
@@ -146,9 +167,14 @@ class SpectralSubtraction(Declaration, kind="SignalFilterBankSpectralSubtraction
 
     def shapes(self, op: Operator, scope: Scope) -> Sequence[Shape]:
         _expect_shifts(self.smoothing_bits, self.spectral_subtraction_bits)
-        expect(all(0 <= n.__index__() < 2**32 for n in vars(self).values()), "an option is out of range")
+        expect(
+            all(0 <= n.__index__() < 2**32 for n in vars(self).values()),
+            "an option is out of range",
+        )
         shape = op.input(0).fixed_shape
-        op.inputs[1:] = [Tensor(f"{op.layer}/noise", DType.UINT32, shape, initial=np.zeros(shape, np.uint32))]
+        op.inputs[1:] = [
+            Tensor(f"{op.layer}/noise", DType.UINT32, shape, initial=np.zeros(shape, np.uint32))
+        ]
         return [shape, shape]
 
     def lower(self, op: Operator) -> Iterator[Node]:
@@ -159,7 +185,13 @@ class SpectralSubtraction(Declaration, kind="SignalFilterBankSpectralSubtraction
             "output": Write(output),
             "noise": Write(noise),
         }
-        yield kernel.simple("signal_subtraction", arguments, source.elements * 40, count=source.elements, options=self)
+        yield kernel.simple(
+            "signal_subtraction",
+            arguments,
+            source.elements * 40,
+            count=source.elements,
+            options=self,
+        )
 
 
 class Pcan(Declaration, kind="SignalPCAN"):
@@ -170,7 +202,9 @@ class Pcan(Declaration, kind="SignalPCAN"):
         source, noise, gains = op.operands
         _expect_shifts(self.snr_shift)
         is_whole = gains.dtype is DType.INT16 and gains.value.size >= _GAIN_TABLE_LENGTH
-        expect(is_whole and noise.dtype is DType.UINT32, "its table or its noise estimate is malformed")
+        expect(
+            is_whole and noise.dtype is DType.UINT32, "its table or its noise estimate is malformed"
+        )
         return [scope.same_shape(source.shape, noise.shape)]
 
     def lower(self, op: Operator) -> Iterator[Node]:
@@ -181,7 +215,13 @@ class Pcan(Declaration, kind="SignalPCAN"):
             "gains": Constant(gains.value),
             "output": Write(op.output),
         }
-        yield kernel.simple("signal_pcan", arguments, source.elements * 70, count=source.elements, shift=self.snr_shift)
+        yield kernel.simple(
+            "signal_pcan",
+            arguments,
+            source.elements * 70,
+            count=source.elements,
+            shift=self.snr_shift,
+        )
 
 
 class FilterBankLog(_Typed, Elementwise, kind="SignalFilterBankLog"):
@@ -195,5 +235,9 @@ class FilterBankLog(_Typed, Elementwise, kind="SignalFilterBankLog"):
         expect(0 <= self.output_scale.__index__() < 2**31, "its scale is out of range")
         x = np.arange(130) / 128
         excess = np.maximum(np.round((np.log2(1 + x) - x) * 65536), 0).astype(np.uint16)
-        logarithm = Function("tin_scaled_log({table}, {0} << {1}, {2})", None, cycles=60, table=excess)
-        return inputs[0].apply(logarithm, self.input_correction_bits, self.output_scale, dtype=DType.INT16)
+        logarithm = Function(
+            "tin_scaled_log({table}, {0} << {1}, {2})", None, cycles=60, table=excess
+        )
+        return inputs[0].apply(
+            logarithm, self.input_correction_bits, self.output_scale, dtype=DType.INT16
+        )

@@ -96,7 +96,9 @@ class AudioSpectrogram(Declaration, kind="AudioSpectrogram"):
 
     def shapes(self, op: Operator, scope: Scope) -> Sequence[Shape]:
         samples, channels = op.input(0).shape
-        expect(is_fft_length(self.length) and self.stride > 0, "its window or stride is out of range")
+        expect(
+            is_fft_length(self.length) and self.stride > 0, "its window or stride is out of range"
+        )
         frames = dims.maximum((samples - self.window_size) // self.stride + 1, 0)
         return [(channels, frames, self.length // 2 + 1)]
 
@@ -107,8 +109,12 @@ class AudioSpectrogram(Declaration, kind="AudioSpectrogram"):
         hann = 0.5 - 0.5 * np.cos(2 * np.pi * np.arange(self.window_size) / self.window_size)
         sample, weight = formula.operands(DType.FLOAT32, DType.FLOAT32)
         size = formula.Formula(DType.COMPLEX64).apply(COMPLEX_ABS, dtype=DType.FLOAT32)
-        yield Copy.strided(View(source), View(frames), frames.shape, (1, self.stride * channels, channels))
-        yield Map(tapered, (frames, Tensor.constant("window", hann.astype(np.float32))), sample * weight)
+        yield Copy.strided(
+            View(source), View(frames), frames.shape, (1, self.stride * channels, channels)
+        )
+        yield Map(
+            tapered, (frames, Tensor.constant("window", hann.astype(np.float32))), sample * weight
+        )
         yield real_fft(tapered, spectra, self.length)
         yield Map(op.output, (spectra,), size * size if self.magnitude_squared else size)
 
@@ -136,8 +142,12 @@ class Mfcc(Declaration, kind="Mfcc"):
         step, index = rate / 2 / (bins - 1), np.arange(bins)
         expect(0 <= low < high and int(high / step) < bins, "its frequency limits are out of range")
         edges = np.linspace(_mel(low), _mel(high), self.filterbank_channel_count + 2)
-        weights = np.maximum(1 - np.abs(_mel(index * step) - edges[1:-1, None]) / (edges[1] - edges[0]), 0)
-        return np.asarray(weights * ((index >= int(1.5 + low / step)) & (index <= int(high / step))))
+        weights = np.maximum(
+            1 - np.abs(_mel(index * step) - edges[1:-1, None]) / (edges[1] - edges[0]), 0
+        )
+        return np.asarray(
+            weights * ((index >= int(1.5 + low / step)) & (index <= int(high / step)))
+        )
 
     def expand(self, op: Operator, scope: Scope) -> Sequence[Tensor] | None:
         bands, kept = self.filterbank_channel_count, self.dct_coefficient_count
@@ -148,5 +158,7 @@ class Mfcc(Declaration, kind="Mfcc"):
         def through(x: Tensor, matrix: Array) -> Tensor:
             return scope.apply("FULLY_CONNECTED", x, matrix.astype(np.float32), keep_num_dims=True)
 
-        energies = scope.apply("MAXIMUM", through(scope.apply("SQRT", op.input(0)), triangles), 1e-12)
+        energies = scope.apply(
+            "MAXIMUM", through(scope.apply("SQRT", op.input(0)), triangles), 1e-12
+        )
         return [through(scope.apply("LOG", energies), math.sqrt(2 / bands) * np.cos(angles))]

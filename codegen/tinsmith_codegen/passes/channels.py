@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tinsmith_codegen.ir import Array, DType, Graph, Operator, Subgraph, Tensor
 from tinsmith_codegen.errors import InvalidLayer
+from tinsmith_codegen.ir import Array, DType, Graph, Operator, Subgraph, Tensor
 from tinsmith_codegen.ops.arithmetic import Add
 from tinsmith_codegen.ops.common import is_quantized
 from tinsmith_codegen.ops.convolution import Conv2D, DepthwiseConv2D, Sliding

@@ -73,8 +73,14 @@ class Board:
 
 @functools.cache
 def builtin_boards() -> dict[str, Board]:
-    entries = sorted(resources.files("tinsmith_codegen.boards").iterdir(), key=lambda entry: entry.name)
-    found = ((entry.name.removesuffix(".toml"), entry) for entry in entries if entry.name.endswith(".toml"))
+    entries = sorted(
+        resources.files("tinsmith_codegen.boards").iterdir(), key=lambda entry: entry.name
+    )
+    found = (
+        (entry.name.removesuffix(".toml"), entry)
+        for entry in entries
+        if entry.name.endswith(".toml")
+    )
     return {name: _parse(name, entry.read_text("utf-8")) for name, entry in found}
 
 
@@ -84,7 +90,9 @@ def find(name: str | os.PathLike[str]) -> Board:
     if text.lower() in builtin_boards():
         return builtin_boards()[text.lower()]
     if path.suffix.lower() != ".toml":
-        raise Error(f"there is no board {text!r}. {suggestion(text, builtin_boards())} `tinsmith boards` lists them.")
+        raise Error(
+            f"there is no board {text!r}. {suggestion(text, builtin_boards())} `tinsmith boards` lists them."
+        )
     try:
         return _parse(path.stem, path.read_text("utf-8-sig"))
     except OSError as error:
@@ -103,9 +111,18 @@ class _Table:
         value = self._values.get(key, default)
         if value is ...:
             raise Error(f"it lacks {self._prefix + key!r}. Add it.")
-        is_wrong = not isinstance(value, kind) or isinstance(value, bool) or (isinstance(value, int) and not 0 <= value < 2**32)
+        is_wrong = (
+            not isinstance(value, kind)
+            or isinstance(value, bool)
+            or (isinstance(value, int) and not 0 <= value < 2**32)
+        )
         if key in self._values and is_wrong:
-            wanted = {int: "a whole number below 2^32", str: "text in quotes", list: "a list", dict: "a table"}
+            wanted = {
+                int: "a whole number below 2^32",
+                str: "text in quotes",
+                list: "a list",
+                dict: "a table",
+            }
             raise Error(f"{self._prefix + key!r} is {value!r}. Give {wanted.get(kind, 'a size')}.")
         return value
 
@@ -116,7 +133,12 @@ class _Table:
         table = self.table(key, ("origin", "size"))
         size = size_in_bytes(f"{key}.size", table.get("size", int | str)) or 0
         memory = Memory(table.get("origin", int, ... if is_placed else 0), size)
-        if is_placed and (memory.origin % 8 or size % 8 or size < 2 * SERVER_RAM_BYTES or memory.origin + size > 2**32):
+        if is_placed and (
+            memory.origin % 8
+            or size % 8
+            or size < 2 * SERVER_RAM_BYTES
+            or memory.origin + size > 2**32
+        ):
             raise Error(f"its {key} must be aligned to 8 bytes, hold at least 2K, and end below 4G")
         return memory
 
@@ -124,8 +146,24 @@ class _Table:
 def _parse(name: str, text: str) -> Board:
     values = tomllib.loads(text)
     if values.get("format") != FORMAT:
-        raise Error(f"it must say `format = {FORMAT}`. If it gives a later format, upgrade Tinsmith.")
-    top = _Table(values, ("format", "title", "target", "family", "clock_hz", "emulator", "flash", "ram", "settings", "flashing"))
+        raise Error(
+            f"it must say `format = {FORMAT}`. If it gives a later format, upgrade Tinsmith."
+        )
+    top = _Table(
+        values,
+        (
+            "format",
+            "title",
+            "target",
+            "family",
+            "clock_hz",
+            "emulator",
+            "flash",
+            "ram",
+            "settings",
+            "flashing",
+        ),
+    )
     target, family = target_named(top.get("target", str)), top.get("family", str)
     if family not in FAMILIES:
         raise Error(f"there is no family {family!r}. Choose from: {', '.join(FAMILIES)}")
@@ -133,11 +171,21 @@ def _parse(name: str, text: str) -> Board:
     if target.is_microcontroller != is_bare:
         raise Error(f"a {target.name} is not of the family {family}. Mend one of the two.")
     needed = FAMILIES[family].settings
-    given, flashing = top.table("settings", (*needed, "baud")), top.table("flashing", ("methods", "drive_id", "pyocd_target", "chip_id"))
+    given, flashing = (
+        top.table("settings", (*needed, "baud")),
+        top.table("flashing", ("methods", "drive_id", "pyocd_target", "chip_id")),
+    )
     methods = flashing.get("methods", list, [])
     for method in methods:
-        if not isinstance(method, str) or method not in _METHODS or (method == "ssh") == is_bare or (method == "uf2" and not FAMILIES[family].uf2_id):
-            raise Error(f"it cannot be flashed by {method!r}. The methods are: {', '.join(_METHODS)}")
+        if (
+            not isinstance(method, str)
+            or method not in _METHODS
+            or (method == "ssh") == is_bare
+            or (method == "uf2" and not FAMILIES[family].uf2_id)
+        ):
+            raise Error(
+                f"it cannot be flashed by {method!r}. The methods are: {', '.join(_METHODS)}"
+            )
         if key := _METHODS[method]:
             flashing.get(key, str)
     try:
@@ -145,9 +193,14 @@ def _parse(name: str, text: str) -> Board:
     except re.error as error:
         raise Error(f"flashing.drive_id is not a regular expression: {error}") from error
     flash, ram = top.memory("flash", True) if is_bare else None, top.memory("ram", is_bare)
-    if flash and max(flash.origin, ram.origin) < min(flash.origin + flash.size, ram.origin + ram.size):
+    if flash and max(flash.origin, ram.origin) < min(
+        flash.origin + flash.size, ram.origin + ram.size
+    ):
         raise Error("its flash and its RAM overlap. Mend their origins or sizes.")
-    clock_hz, baud = top.get("clock_hz", int, ... if is_bare else 0), given.get("baud", int, _DEFAULT_BAUD)
+    clock_hz, baud = (
+        top.get("clock_hz", int, ... if is_bare else 0),
+        given.get("baud", int, _DEFAULT_BAUD),
+    )
     if is_bare and not 0 < 16 * baud <= clock_hz:
         raise Error("clock_hz must be at least 16 times the baud rate. Give it in hertz.")
     return Board(

@@ -37,7 +37,9 @@ class SerialChannel(Channel):
         try:
             self._port = serial.Serial(port, baud, timeout=0.05, write_timeout=5, exclusive=True)
         except (OSError, ValueError) as error:
-            raise Error(f"cannot open {port} ({error}). Check the cable, the name and your permissions.") from error
+            raise Error(
+                f"cannot open {port} ({error}). Check the cable, the name and your permissions."
+            ) from error
 
     def _lost(self, error: OSError) -> Error:
         return Error(f"the connection to {self.name} was lost ({error}). Plug the board in again.")
@@ -59,13 +61,17 @@ class SerialChannel(Channel):
 
 
 class ProcessChannel(Channel):
-    def __init__(self, name: str, command: Sequence[str], resources: contextlib.ExitStack | None = None) -> None:
+    def __init__(
+        self, name: str, command: Sequence[str], resources: contextlib.ExitStack | None = None
+    ) -> None:
         """`resources` are released with it."""
         self.name, self._resources = name, resources or contextlib.ExitStack()
         self._log = self._resources.enter_context(tempfile.TemporaryFile())
         try:
             pipe = subprocess.PIPE
-            self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=self._log, bufsize=0)
+            self._process = subprocess.Popen(
+                command, stdin=pipe, stdout=pipe, stderr=self._log, bufsize=0
+            )
         except OSError as error:
             raise Error(f"cannot run {command[0]}: {error.strerror}. Install it.") from error
         self._chunks: queue.SimpleQueue[bytes] = queue.SimpleQueue()
@@ -83,7 +89,9 @@ class ProcessChannel(Channel):
             self._process.wait(2)
         self._log.seek(0)
         printed = " ".join(self._log.read(400).decode(errors="replace").split())
-        return Error(f"the connection to {self.name} was lost ({printed or 'it ended'}). Check it, and flash it again.")
+        return Error(
+            f"the connection to {self.name} was lost ({printed or 'it ended'}). Check it, and flash it again."
+        )
 
     def send(self, data: bytes) -> None:
         assert self._process.stdin is not None

@@ -37,11 +37,17 @@ class Connection:
         if board is None or sum(map(bool, (self.port, self.host, self.emulate))) != 1:
             raise Error("give --board together with one of --port, --host and --emulate")
         if self.emulate:
-            return Device(build, emulated(firmware.link(build, toolchain=toolchain)), _EMULATOR_START_SECONDS)
+            return Device(
+                build, emulated(firmware.link(build, toolchain=toolchain)), _EMULATOR_START_SECONDS
+            )
         if bool(self.host) != board.is_linux:
             raise Error(f"{board.name} is reached with {'--host' if board.is_linux else '--port'}")
         if self.host:
-            return Device(build, ProcessChannel(self.host, remote.run_command(self.host, build.interface.name)), 30)
+            return Device(
+                build,
+                ProcessChannel(self.host, remote.run_command(self.host, build.interface.name)),
+                30,
+            )
         return Device(build, SerialChannel(str(self.port), board.settings["baud"]))
 
 
@@ -49,7 +55,9 @@ def emulated(linked: Firmware) -> Channel:
     """It boots the very file that would be flashed."""
     board = linked.board
     if board.emulator is None:
-        raise Error(f"{board.name} has no emulator. Use --target {board.target} to emulate its core alone.")
+        raise Error(
+            f"{board.name} has no emulator. Use --target {board.target} to emulate its core alone."
+        )
     with contextlib.ExitStack() as resources:
         folder = Path(resources.enter_context(tempfile.TemporaryDirectory(prefix="tinsmith-")))
         suffix = {"qemu-user": ".elf", "rp2040py": ".uf2"}.get(board.emulator, ".bin")
@@ -62,9 +70,18 @@ def emulated(linked: Firmware) -> Channel:
             optional_module("rp2040py", "test", "Emulating a Pico")
             command = [sys.executable, "-P", "-m", "tinsmith.boards.pico_emulator", str(path)]
         else:
-            loader = f"loader,file={str(path).replace(',', ',,')},addr={board.flash.origin},force-raw=on"
+            loader = (
+                f"loader,file={str(path).replace(',', ',,')},addr={board.flash.origin},force-raw=on"
+            )
             quiet = "-display none -monitor none -serial stdio -nic none"
-            command = [qemu("qemu-system-arm"), "-machine", board.emulator, *quiet.split(), "-device", loader]
+            command = [
+                qemu("qemu-system-arm"),
+                "-machine",
+                board.emulator,
+                *quiet.split(),
+                "-device",
+                loader,
+            ]
         channel = ProcessChannel(f"an emulated {board.name}", command, resources.pop_all())
     channel.is_emulated = True
     return channel

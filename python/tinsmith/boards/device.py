@@ -68,7 +68,9 @@ class Device(Model):
         self.clock_fell_back = bool(fell_back)
         if identity != build_id(self._build):
             held = payload[_GREETING.size :][:64].decode(errors="replace")
-            raise CheckFailed(f"{self.description} holds another build ({held!r}). Flash this one, with the same options.")
+            raise CheckFailed(
+                f"{self.description} holds another build ({held!r}). Flash this one, with the same options."
+            )
         if self._room < 32 or not self.tick_hz:
             raise self._malformed()
         self.reset()
@@ -86,7 +88,9 @@ class Device(Model):
             raise_for(word)
         if answer in (Answer.FAULT, Answer.STACK_OVERFLOW):
             what = f"faulted at {word:#x}" if answer == Answer.FAULT else "ran out of stack"
-            raise CheckFailed(f"{self.description} {what}. Check that the board file describes this board.")
+            raise CheckFailed(
+                f"{self.description} {what}. Check that the board file describes this board."
+            )
         if answer != Answer.DONE:
             raise self._malformed()
         return reply
@@ -110,7 +114,9 @@ class Device(Model):
     def _call(self, number: int, arrays: Sequence[Array]) -> list[Array]:
         return self._retrying(number, arrays, Mode.TIMED, 0, 1)[1]
 
-    def figures(self, number: int, arrays: Sequence[Array], mode: Mode, first: int = 0, stride: int = 1) -> list[int]:
+    def figures(
+        self, number: int, arrays: Sequence[Array], mode: Mode, first: int = 0, stride: int = 1
+    ) -> list[int]:
         """One call's figure, followed in the last two modes by its records, as 64-bit words."""
         reply = self._retrying(number, arrays, mode, first, stride, reads=False)[0]
         if len(reply) < 8 + 8 * (mode >= Mode.TIMED_BY_STEP):
@@ -118,7 +124,13 @@ class Device(Model):
         return list(np.frombuffer(reply, np.uint64, len(reply) // 8).tolist())
 
     def _retrying(
-        self, number: int, arrays: Sequence[Array], mode: Mode, first: int, stride: int, reads: bool = True
+        self,
+        number: int,
+        arrays: Sequence[Array],
+        mode: Mode,
+        first: int,
+        stride: int,
+        reads: bool = True,
     ) -> tuple[bytes, list[Array]]:
         entry, build = self.interface.entry_points[number], self._build
         hertz = _EMULATED_HZ if self._link.channel.is_emulated else min(self.tick_hz, 500_000_000)
@@ -127,12 +139,16 @@ class Device(Model):
                 self._write(number, entry.inputs, arrays)
                 seconds = _PATIENCE * build.report.estimated_cycles / hertz
                 reply = self._ask(Command.INVOKE, number, mode, first, stride, seconds=seconds)
-                outputs = [self._read(number, n, port) for n, port in enumerate(entry.outputs) if reads]
+                outputs = [
+                    self._read(number, n, port) for n, port in enumerate(entry.outputs) if reads
+                ]
             except _WasReset:
                 lost_state = self._has_history and self.interface.has_state
                 self._connect()
                 if lost_state:
-                    raise Error(f"{self.description} was reset, and its state is lost. Start the sequence again.") from None
+                    raise Error(
+                        f"{self.description} was reset, and its state is lost. Start the sequence again."
+                    ) from None
             else:
                 self._has_history = True
                 return reply, outputs
@@ -141,12 +157,16 @@ class Device(Model):
     def _write(self, number: int, ports: Sequence[Port], arrays: Sequence[Array]) -> None:
         for index, (port, array) in enumerate(zip(ports, arrays, strict=True)):
             if port.dtype is DType.STRING:
-                raise Error(f"input {port.name!r} is text, which the serial server cannot take. Use --main.")
+                raise Error(
+                    f"input {port.name!r} is text, which the serial server cannot take. Use --main."
+                )
             if port.varying_axes:
                 self._ask(Command.SET_SHAPE, number, index, *array.shape)
             data, chunk = array.tobytes(), self._room - 12
             for offset in range(0, len(data), chunk):
-                self._ask(Command.WRITE_INPUT, number, index, offset, data=data[offset : offset + chunk])
+                self._ask(
+                    Command.WRITE_INPUT, number, index, offset, data=data[offset : offset + chunk]
+                )
 
     def _read(self, number: int, index: int, port: Port) -> Array:
         shape = port.shape
@@ -156,7 +176,10 @@ class Device(Model):
             if not shape or any(size > most for size, most in zip(shape, port.shape, strict=True)):
                 raise self._malformed()
         if port.dtype is DType.STRING:
-            texts = [self._bytes(Command.READ_STRING, (number, index, n), None) for n in range(math.prod(shape))]
+            texts = [
+                self._bytes(Command.READ_STRING, (number, index, n), None)
+                for n in range(math.prod(shape))
+            ]
             return np.array(texts, object).reshape(shape)
         data = self._bytes(Command.READ_OUTPUT, (number, index), math.prod(shape) * port.dtype.size)
         return np.frombuffer(data, port.dtype.numpy).reshape(shape).copy()

@@ -15,14 +15,24 @@ from tinsmith.boards.board import Board
 from tinsmith_codegen.errors import Error
 
 _INFORMATION = ("INFO_UF2.TXT", "DETAILS.TXT", "MBED.HTM")
-_MOUNTS = (("/media", "*/*"), ("/media", "*"), ("/run/media", "*/*"), ("/Volumes", "*"), ("/mnt", "*"))
+_MOUNTS = (
+    ("/media", "*/*"),
+    ("/media", "*"),
+    ("/run/media", "*/*"),
+    ("/Volumes", "*"),
+    ("/mnt", "*"),
+)
 _CHUNK = 16384
 
 
 def is_drive_of(board: Board, drive: Path) -> bool:
     with contextlib.suppress(OSError):
-        texts = [p.read_text(errors="replace") for p in drive.iterdir() if p.name.upper() in _INFORMATION]
-        return bool(texts) and re.search(board.drive_id, "\n".join([drive.name, *texts])) is not None
+        texts = [
+            p.read_text(errors="replace") for p in drive.iterdir() if p.name.upper() in _INFORMATION
+        ]
+        return (
+            bool(texts) and re.search(board.drive_id, "\n".join([drive.name, *texts])) is not None
+        )
     return False
 
 
@@ -52,6 +62,10 @@ def copy_to(drive: Path, name: str, data: bytes, progress: Callable[[float], Non
         with contextlib.suppress(OSError):
             if written:
                 path.unlink()
-        raise Error(f"cannot write to {drive}: {error.strerror}. Plug the board in again, and retry.") from error
+        raise Error(
+            f"cannot write to {drive}: {error.strerror}. Plug the board in again, and retry."
+        ) from error
     with contextlib.suppress(OSError):
-        raise Error(f"the board refused the firmware: {(drive / 'FAIL.TXT').read_text(errors='replace').strip()[:200]}")
+        raise Error(
+            f"the board refused the firmware: {(drive / 'FAIL.TXT').read_text(errors='replace').strip()[:200]}"
+        )

@@ -25,12 +25,24 @@ class Family:
 
 
 def _stm32(series: str, id_address: int) -> Family:
-    return Family((*_TICKING, "stm32/tin_stm32.h", f"stm32/tin_stm32{series}.c"), _STM32, id_address=id_address)
+    return Family(
+        (*_TICKING, "stm32/tin_stm32.h", f"stm32/tin_stm32{series}.c"),
+        _STM32,
+        id_address=id_address,
+    )
 
 
 FAMILIES = {
-    "rp2040": Family((*_TICKING, "rp2/tin_rp2.c", "rp2/tin_boot2.S"), _RP2, {"rp2350": 0}, (".boot2", ".vectors"), 0xE48BFF56),
-    "rp2350": Family((*_TICKING, "rp2/tin_rp2.c"), _RP2, {"rp2350": 1}, (".vectors", ".image_def"), 0xE48BFF59),
+    "rp2040": Family(
+        (*_TICKING, "rp2/tin_rp2.c", "rp2/tin_boot2.S"),
+        _RP2,
+        {"rp2350": 0},
+        (".boot2", ".vectors"),
+        0xE48BFF56,
+    ),
+    "rp2350": Family(
+        (*_TICKING, "rp2/tin_rp2.c"), _RP2, {"rp2350": 1}, (".vectors", ".image_def"), 0xE48BFF59
+    ),
     "nrf51": Family((*_CORE, "nrf/tin_nrf.c"), _PINS, {"nrf52": 0, "chip_has_vtor": 0}),
     "nrf52": Family((*_TICKING, "nrf/tin_nrf.c"), _PINS, {"nrf52": 1}),
     "stm32f4": _stm32("f4", 0xE0042000),

@@ -66,18 +66,35 @@ def _main(build: Build, main: Path | None) -> Mapping[str, str | bytes]:
             raise Error(f"cannot read {main}: {error.strerror}. Check the path.") from error
     interface = build.interface
     if interface.external_io:
-        raise Error("the serial server keeps inputs in the arena. Leave out --external-io, or give --main.")
-    values = {"interface": interface, "arena_words": -(-interface.arena_bytes // 4), "kinds": _kinds}
-    served = render("firmware/tin_main.c.j2", name=interface.name, build_id=build_id(build), label=interface.name, **values)
+        raise Error(
+            "the serial server keeps inputs in the arena. Leave out --external-io, or give --main."
+        )
+    values = {
+        "interface": interface,
+        "arena_words": -(-interface.arena_bytes // 4),
+        "kinds": _kinds,
+    }
+    served = render(
+        "firmware/tin_main.c.j2",
+        name=interface.name,
+        build_id=build_id(build),
+        label=interface.name,
+        **values,
+    )
     return {"tin_main.c": served, **{name: runtime_file(f"link/{name}") for name in _SERVER}}
 
 
 def link(build: Build, main: Path | None = None, toolchain: str | None = None) -> Firmware:
     board = build.board
     if board is None:
-        raise Error("firmware is built for a board. Name one with --board; `tinsmith boards` lists them.")
+        raise Error(
+            "firmware is built for a board. Name one with --board; `tinsmith boards` lists them."
+        )
     folder = resources.files("tinsmith_codegen.boards") / "families"
-    sources = {Path(name).name: folder.joinpath(name).read_text("utf-8") for name in ("tin_board.h", *board.family.sources)}
+    sources = {
+        Path(name).name: folder.joinpath(name).read_text("utf-8")
+        for name in ("tin_board.h", *board.family.sources)
+    }
     settings = {
         "clock_hz": board.clock_hz,
         "chip_has_vtor": 1,
@@ -86,19 +103,37 @@ def link(build: Build, main: Path | None = None, toolchain: str | None = None) -
         **board.family.constants,
         **board.settings,
     }
-    sources["tin_board_config.h"] = render("firmware/tin_board_config.h.j2", board=board, settings={k.upper(): v for k, v in settings.items()})
-    recipe, files = Recipe(build.generated, toolchain), {**_main(build, main), **build.files, **sources}
+    sources["tin_board_config.h"] = render(
+        "firmware/tin_board_config.h.j2",
+        board=board,
+        settings={k.upper(): v for k, v in settings.items()},
+    )
+    recipe, files = (
+        Recipe(build.generated, toolchain),
+        {**_main(build, main), **build.files, **sources},
+    )
     compiler = recipe.toolchain(native=False)
     if board.flash is None:
         program = recipe.link(compiler, files, ["-static", "-pthread"], "firmware.elf")
         return Firmware(board, build.interface.name, program.read_bytes(), b"")
     stack = build.report.stack_bytes + _SERVER_STACK_BYTES
-    files["link.ld"] = render("firmware/link.ld.j2", board=board, flash=board.flash, ram=board.ram, stack_bytes=stack, options=build.options)
+    files["link.ld"] = render(
+        "firmware/link.ld.j2",
+        board=board,
+        flash=board.flash,
+        ram=board.ram,
+        stack_bytes=stack,
+        options=build.options,
+    )
     try:
-        path = recipe.link(compiler, files, bare_metal_flags(compiler, "link.ld", "tin_reset"), "firmware.elf")
+        path = recipe.link(
+            compiler, files, bare_metal_flags(compiler, "link.ld", "tin_reset"), "firmware.elf"
+        )
     except BuildFailed as error:
         if "overflow" in str(error) or "will not fit" in str(error):
-            raise CheckFailed(f"the firmware does not fit {board.name}. Lower --ram or --flash.\n{error}") from error
+            raise CheckFailed(
+                f"the firmware does not fit {board.name}. Lower --ram or --flash.\n{error}"
+            ) from error
         raise
     return _with_image(board, build.interface.name, path)
 
@@ -106,7 +141,9 @@ def link(build: Build, main: Path | None = None, toolchain: str | None = None) -
 def _with_image(board: Board, name: str, path: Path) -> Firmware:
     assert board.flash is not None
     sections = [section for section in Program(path).sections if section.data]
-    image = bytearray(b"\xff" * (max(s.load_address + len(s.data) for s in sections) - board.flash.origin))
+    image = bytearray(
+        b"\xff" * (max(s.load_address + len(s.data) for s in sections) - board.flash.origin)
+    )
     for section in sections:
         start = section.load_address - board.flash.origin
         image[start : start + len(section.data)] = section.data

@@ -43,23 +43,49 @@ def plan(
     """Nothing is written until the result is run. A dry run needs no board."""
     board = linked.board
     if not board.methods:
-        raise Error(f"{board.name} exists only in an emulator. Use --emulate with run, verify or bench.")
+        raise Error(
+            f"{board.name} exists only in an emulator. Use --emulate with run, verify or bench."
+        )
     by_drive = next((method for method in board.methods if method in ("uf2", "drive")), None)
-    for given, option, is_possible in ((drive, "--drive", by_drive), (probe, "--probe", "pyocd" in board.methods), (host, "--host", board.is_linux)):
+    for given, option, is_possible in (
+        (drive, "--drive", by_drive),
+        (probe, "--probe", "pyocd" in board.methods),
+        (host, "--host", board.is_linux),
+    ):
         if given and not is_possible:
             raise Error(f"{board.name} cannot be flashed with {option}. Leave it out.")
     if board.is_linux:
         if host is None:
             raise Error(f"{board.name} is flashed over ssh. Give --host USER@NAME.")
         remote.run_command(host, linked.name)
-        return Flashing(f"copy the program to {host}:{remote.FOLDER}/{linked.name}", lambda _: remote.install(linked, host))
+        return Flashing(
+            f"copy the program to {host}:{remote.FOLDER}/{linked.name}",
+            lambda _: remote.install(linked, host),
+        )
     if drive is not None and not drives.is_drive_of(board, drive):
-        raise Error(f"{drive} is not the drive of a {board.title}, so nothing was written. Check the path and --board.")
+        raise Error(
+            f"{drive} is not the drive of a {board.title}, so nothing was written. Check the path and --board."
+        )
     found = [drive] if drive else drives.find_drives(board) if by_drive and not probe else []
     if found or (by_drive and not probe and (dry_run or "pyocd" not in board.methods)):
-        name = linked.name + (".uf2" if by_drive == "uf2" else ".hex" if board.family_name.startswith("nrf") else ".bin")
-        place = _one(found or [Path("its drive")] * dry_run, [*map(str, found)], "--drive", _nothing_found(linked), ask)
-        return Flashing(f"copy {name} to {place}", lambda progress: drives.copy_to(place, name, linked.files[name], progress))
+        name = linked.name + (
+            ".uf2"
+            if by_drive == "uf2"
+            else ".hex"
+            if board.family_name.startswith("nrf")
+            else ".bin"
+        )
+        place = _one(
+            found or [Path("its drive")] * dry_run,
+            [*map(str, found)],
+            "--drive",
+            _nothing_found(linked),
+            ask,
+        )
+        return Flashing(
+            f"copy {name} to {place}",
+            lambda progress: drives.copy_to(place, name, linked.files[name], progress),
+        )
     action = f"write {len(linked.image):,} bytes to the {board.pyocd_target} with pyOCD, and read them back"
     if dry_run:
         return Flashing(action, lambda _: None)

@@ -14,7 +14,16 @@ def uf2(image: bytes, origin: int, family: int) -> bytes:
     return b"".join(
         struct.pack(
             "<8I476sI",
-            *(0x0A324655, 0x9E5D5157, _UF2_HAS_FAMILY, origin + start, _UF2_PAGE, number, len(starts), family),
+            *(
+                0x0A324655,
+                0x9E5D5157,
+                _UF2_HAS_FAMILY,
+                origin + start,
+                _UF2_PAGE,
+                number,
+                len(starts),
+                family,
+            ),
             image[start : start + _UF2_PAGE].ljust(_UF2_PAGE, b"\xff"),
             0x0AB16F30,
         )

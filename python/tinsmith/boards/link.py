@@ -50,7 +50,11 @@ def decode(stuffed: bytes) -> bytes | None:
         at += length or len(stuffed) + 1
         frame += b"\0" * (length <= _LONGEST_RUN and at < len(stuffed))
     is_whole = at == len(stuffed) and len(frame) >= _HEADER.size + 4
-    return bytes(frame[:-4]) if is_whole and zlib.crc32(frame[:-4]).to_bytes(4, "little") == frame[-4:] else None
+    return (
+        bytes(frame[:-4])
+        if is_whole and zlib.crc32(frame[:-4]).to_bytes(4, "little") == frame[-4:]
+        else None
+    )
 
 
 class Link:
@@ -67,7 +71,10 @@ class Link:
     def request(self, command: int, payload: bytes, seconds: float) -> tuple[int, bytes]:
         self._sequence += 1
         frame = encode(_HEADER.pack(VERSION, command, self._session, self._sequence) + payload)
-        deadline, wait = time.monotonic() + seconds, _FIRST_WAIT + 600 * self.channel.seconds_per_byte
+        deadline, wait = (
+            time.monotonic() + seconds,
+            _FIRST_WAIT + 600 * self.channel.seconds_per_byte,
+        )
         while time.monotonic() < deadline:
             self.channel.send(frame)
             if (reply := self._reply(min(time.monotonic() + wait, deadline))) is not None:
@@ -86,6 +93,8 @@ class Link:
                 version, code, session, sequence = _HEADER.unpack_from(frame)
                 if code & _IS_REPLY and (session, sequence) == (self._session, self._sequence):
                     if version != VERSION:
-                        raise Error(f"{self.channel.name} speaks protocol {version}, and this Tinsmith {VERSION}. Flash it again.")
+                        raise Error(
+                            f"{self.channel.name} speaks protocol {version}, and this Tinsmith {VERSION}. Flash it again."
+                        )
                     return code ^ _IS_REPLY, frame[_HEADER.size :]
         return None

@@ -16,9 +16,17 @@ if TYPE_CHECKING:
     from tinsmith.build import Build
 
 
-def measure(build: Build, device: Device, inputs: Mapping[str, Array], toolchain: str | None, is_emulated: bool) -> Measurement:
+def measure(
+    build: Build,
+    device: Device,
+    inputs: Mapping[str, Array],
+    toolchain: str | None,
+    is_emulated: bool,
+) -> Measurement:
     arrays, steps = arrays_for(device.entry_point()[1], inputs), list[int]()
-    (total,), (stack,) = (device.figures(0, arrays, mode) for mode in (Mode.TIMED, Mode.STACK_MARKED))
+    (total,), (stack,) = (
+        device.figures(0, arrays, mode) for mode in (Mode.TIMED, Mode.STACK_MARKED)
+    )
     while len(steps) < len(build.report.steps):
         steps += device.figures(0, arrays, Mode.TIMED_BY_STEP, len(steps))[1:]
     report = linked_report(build, toolchain)
@@ -26,12 +34,22 @@ def measure(build: Build, device: Device, inputs: Mapping[str, Array], toolchain
     if device.clock_fell_back:
         slow = f"its clock did not start, so the board runs at {device.tick_hz:,} Hz from reset"
         report = replace(report, warnings=(*report.warnings, slow))
-    unit = "emulated_ticks" if is_emulated else "ns" if build.board and build.board.is_linux else "cycles"
+    unit = (
+        "emulated_ticks"
+        if is_emulated
+        else "ns"
+        if build.board and build.board.is_linux
+        else "cycles"
+    )
     by_step = {unit: steps[: len(report.steps)]}
-    return Measurement(report, device.description, report.sizes_from, {unit: total}, by_step, bool(stack))
+    return Measurement(
+        report, device.description, report.sizes_from, {unit: total}, by_step, bool(stack)
+    )
 
 
-def first_divergent_layer(build: Build, devices: Sequence[Device], cases: Sequence[Case]) -> str | None:
+def first_divergent_layer(
+    build: Build, devices: Sequence[Device], cases: Sequence[Case]
+) -> str | None:
     """Each device keeps a running digest of its arena. The search narrows in on the last case."""
 
     def trace(device: Device, first: int, stride: int) -> list[int]:
@@ -39,13 +57,17 @@ def first_divergent_layer(build: Build, devices: Sequence[Device], cases: Sequen
         for case in cases[:-1]:
             device.run(case.inputs, case.signature)
         number, entry = device.entry_point(cases[-1].signature)
-        return device.figures(number, arrays_for(entry, cases[-1].inputs), Mode.TRACED, first, stride)
+        return device.figures(
+            number, arrays_for(entry, cases[-1].inputs), Mode.TRACED, first, stride
+        )
 
     first, (count, *records) = 0, trace(devices[0], 0, 1)
     while True:
         stride = -(-count // len(records)) or 1
         ours, theirs = (trace(device, first, stride)[1:] for device in devices)
-        index = next((n for n, (a, b) in enumerate(zip(ours, theirs, strict=False)) if a != b), None)
+        index = next(
+            (n for n, (a, b) in enumerate(zip(ours, theirs, strict=False)) if a != b), None
+        )
         if index is None:
             return None
         if stride == 1:

@@ -27,7 +27,11 @@ def _pyocd(name: str) -> Any:
 
 
 def find_probes(unique_id: str | None) -> list[Any]:
-    return list(_pyocd("core.helpers").ConnectHelper.get_all_connected_probes(blocking=False, unique_id=unique_id))
+    return list(
+        _pyocd("core.helpers").ConnectHelper.get_all_connected_probes(
+            blocking=False, unique_id=unique_id
+        )
+    )
 
 
 def _check_chip(board: Board, chip: Any) -> None:
@@ -37,7 +41,9 @@ def _check_chip(board: Board, chip: Any) -> None:
     if is_right and board.family_name == "nrf52":
         is_right = f"{chip.read32(_NRF52_PART):x}" in board.pyocd_target
     if not is_right:
-        raise Error(f"the attached chip is not that of {board.name}, so nothing was written. Name the board that it is.")
+        raise Error(
+            f"the attached chip is not that of {board.name}, so nothing was written. Name the board that it is."
+        )
 
 
 def program(linked: Firmware, probe: Any, progress: Callable[[float], None]) -> None:
@@ -50,13 +56,24 @@ def program(linked: Firmware, probe: Any, progress: Callable[[float], None]) -> 
             chip = session.target
             _check_chip(board, chip)
             chip.reset_and_halt()
-            loader = _pyocd("flash.loader").FlashLoader(session, progress=progress, chip_erase="sector")
+            loader = _pyocd("flash.loader").FlashLoader(
+                session, progress=progress, chip_erase="sector"
+            )
             loader.add_data(board.flash.origin, linked.image)
             loader.commit()
-            if bytes(chip.read_memory_block8(board.flash.origin, len(linked.image))) != linked.image:
-                raise CheckFailed("the flash does not read back as it was written. Check the board's power, and retry.")
+            if (
+                bytes(chip.read_memory_block8(board.flash.origin, len(linked.image)))
+                != linked.image
+            ):
+                raise CheckFailed(
+                    "the flash does not read back as it was written. Check the board's power, and retry."
+                )
             chip.reset()
     except errors.TargetSupportError as error:
-        raise Error(f"pyOCD does not know this chip. Run: pyocd pack install {board.pyocd_target}") from error
+        raise Error(
+            f"pyOCD does not know this chip. Run: pyocd pack install {board.pyocd_target}"
+        ) from error
     except (errors.Error, OSError, ValueError) as error:
-        raise Error(f"pyOCD could not flash {board.name} ({error}). Check the cable, and retry.") from error
+        raise Error(
+            f"pyOCD could not flash {board.name} ({error}). Check the cable, and retry."
+        ) from error

@@ -14,13 +14,22 @@ from tinsmith_codegen.errors import Error
 
 FOLDER = ".tinsmith"
 """In the user's home on the board."""
-_OPTIONS = ("-o", "ConnectTimeout=15", "-o", "ServerAliveInterval=10", "-o", "ServerAliveCountMax=3")
+_OPTIONS = (
+    "-o",
+    "ConnectTimeout=15",
+    "-o",
+    "ServerAliveInterval=10",
+    "-o",
+    "ServerAliveCountMax=3",
+)
 _MACHINES = {"arm1176": "arm|aarch64", "cortex-a7": "armv[78]|aarch64"}
 
 
 def _ssh(host: str, command: str) -> list[str]:
     if not re.fullmatch(r"(\w[\w.+-]*@)?[\w:][\w.:%-]*", host, re.ASCII):
-        raise Error(f"{host!r} is not a host. Give NAME or USER@NAME, and any port or key in your ssh settings.")
+        raise Error(
+            f"{host!r} is not a host. Give NAME or USER@NAME, and any port or key in your ssh settings."
+        )
     return ["ssh", "-T", *_OPTIONS, "--", host, command]
 
 
@@ -30,12 +39,18 @@ def run_command(host: str, name: str) -> list[str]:
 
 def _run(command: Sequence[str], host: str) -> str:
     try:
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+        done = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
+        )
     except OSError as error:
-        raise Error(f"cannot run {command[0]}: {error.strerror}. Install OpenSSH's client.") from error
+        raise Error(
+            f"cannot run {command[0]}: {error.strerror}. Install OpenSSH's client."
+        ) from error
     if done.returncode:
         cause = " ".join(done.stderr.split())[-300:] or "the connection was dropped"
-        raise Error(f"{command[0]} to {host} failed ({cause}). The program on it is unchanged. Check that `ssh {host}` works.")
+        raise Error(
+            f"{command[0]} to {host} failed ({cause}). The program on it is unchanged. Check that `ssh {host}` works."
+        )
     return done.stdout.strip()
 
 
@@ -43,7 +58,9 @@ def install(linked: Firmware, host: str) -> None:
     """The old program stays until the new one has arrived whole."""
     machine = _run(_ssh(host, f"mkdir -p {FOLDER} && uname -m"), host).splitlines()[-1:]
     if not re.match(_MACHINES.get(linked.board.target, "aarch64|arm64"), "".join(machine)):
-        raise Error(f"{host} is {''.join(machine)!r}, which cannot run code for {linked.board.name}. Name the board that it is.")
+        raise Error(
+            f"{host} is {''.join(machine)!r}, which cannot run code for {linked.board.name}. Name the board that it is."
+        )
     final = f"{FOLDER}/{linked.name}"
     partial = f"{final}.{secrets.token_hex(4)}.part"
     user, _, address = host.rpartition("@")
@@ -53,4 +70,10 @@ def install(linked: Firmware, host: str) -> None:
         path.write_bytes(linked.program)
         _run(["scp", "-q", *_OPTIONS, "--", str(path), f"{destination}:{partial}"], host)
     is_whole = f'test "$(wc -c < {partial})" -eq {len(linked.program)}'
-    _run(_ssh(host, f"{is_whole} && chmod 755 {partial} && mv -f {partial} {final} || (rm -f {partial}; exit 1)"), host)
+    _run(
+        _ssh(
+            host,
+            f"{is_whole} && chmod 755 {partial} && mv -f {partial} {final} || (rm -f {partial}; exit 1)",
+        ),
+        host,
+    )

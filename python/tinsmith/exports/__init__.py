@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 FORMATS = ("c", "firmware", "cmake", "arduino", "zephyr", "java")
 
 
-def save(build: Build, folder: Path, format: str, main: Path | None, toolchain: str | None) -> list[Path]:
+def save(
+    build: Build, folder: Path, format: str, main: Path | None, toolchain: str | None
+) -> list[Path]:
     if format not in FORMATS:
         raise Error(f"there is no format {format!r}. Choose from: {', '.join(FORMATS)}")
     if main is not None and format != "firmware":

@@ -36,7 +36,11 @@ def java_string(text: str) -> str:
     """Java reads `\\u` before it reads the string, so ASCII characters are escaped in octal."""
     units = memoryview(text.encode("utf-16-le", "surrogatepass")).cast("H")
     plain = {unit: chr(unit) for unit in range(32, 127) if chr(unit) not in '"\\'}
-    return '"' + "".join(plain.get(u) or (f"\\{u:03o}" if u < 128 else f"\\u{u:04x}") for u in units) + '"'
+    return (
+        '"'
+        + "".join(plain.get(u) or (f"\\{u:03o}" if u < 128 else f"\\u{u:04x}") for u in units)
+        + '"'
+    )
 
 
 def package(build: Build, toolchain: str | None) -> Mapping[str, str | bytes]:
@@ -44,39 +48,76 @@ def package(build: Build, toolchain: str | None) -> Mapping[str, str | bytes]:
     if build.options.target.is_microcontroller or interface.external_io:
         raise Error("Java needs a target that runs an operating system, and no --external-io")
     if any(port.dtype is DType.STRING for entry in interface.entry_points for port in entry.inputs):
-        raise Error("the Java class cannot feed text. Feed the tensor that follows it, with --feed.")
+        raise Error(
+            "the Java class cannot feed text. Feed the tensor that follows it, with --feed."
+        )
     name, kind = interface.name, class_name(interface.name)
-    values = {**cmake_values(build), "interface": interface, "package": PACKAGE, "kind": kind, "literal": java_string}
-    source, glue = f"java/{PACKAGE}/{kind}.java", {f"{name}_jni.c": render("java/jni.c.j2", **values)}
-    found: dict[str, str | bytes] = {**build.files, **glue, source: render("java/Model.java.j2", **values)}
+    values = {
+        **cmake_values(build),
+        "interface": interface,
+        "package": PACKAGE,
+        "kind": kind,
+        "literal": java_string,
+    }
+    source, glue = (
+        f"java/{PACKAGE}/{kind}.java",
+        {f"{name}_jni.c": render("java/jni.c.j2", **values)},
+    )
+    found: dict[str, str | bytes] = {
+        **build.files,
+        **glue,
+        source: render("java/Model.java.j2", **values),
+    }
     found["CMakeLists.txt"] = render("java/CMakeLists.txt.j2", **values)
     home = _jdk()
     if home is not None and runs_natively(build.options.target):
         system, pattern = _PLATFORMS.get(sys.platform, ("linux", "lib{}.so"))
         recipe, library = Recipe(build.generated, toolchain), pattern.format(f"{name}_jni")
-        flags = ["-shared", *["-fPIC"] * (system != "win32"), f"-I{home / 'include'}", f"-I{home / 'include' / system}"]
+        flags = [
+            "-shared",
+            *["-fPIC"] * (system != "win32"),
+            f"-I{home / 'include'}",
+            f"-I{home / 'include' / system}",
+        ]
         native = recipe.link(recipe.toolchain(), glue, flags, library).read_bytes()
-        found[f"{name}.jar"] = _jar(home, kind, str(found[source]), {f"{PACKAGE}/{library}": native})
+        found[f"{name}.jar"] = _jar(
+            home, kind, str(found[source]), {f"{PACKAGE}/{library}": native}
+        )
     return found
 
 
 def _jdk() -> Path | None:
     compiler = shutil.which("javac")
     homes = [os.environ.get("JAVA_HOME"), compiler and Path(compiler).resolve().parent.parent]
-    return next((Path(home) for home in homes if home and Path(home, "include", "jni.h").is_file()), None)
+    return next(
+        (Path(home) for home in homes if home and Path(home, "include", "jni.h").is_file()), None
+    )
 
 
 def _jar(home: Path, kind: str, source: str, entries: dict[str, bytes]) -> bytes:
     with tempfile.TemporaryDirectory(prefix="tinsmith-") as name:
         folder = Path(name)
         (folder / f"{kind}.java").write_text(source, "ascii")
-        command = [str(home / "bin" / "javac"), "--release", "8", "-Xlint:-options", "-d", ".", f"{kind}.java"]
+        command = [
+            str(home / "bin" / "javac"),
+            "--release",
+            "8",
+            "-Xlint:-options",
+            "-d",
+            ".",
+            f"{kind}.java",
+        ]
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
         if done.returncode:
             raise Error(f"javac failed. Check JAVA_HOME.\n{done.stderr[:1000]}")
-        entries |= {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*.class")}
+        entries |= {
+            path.relative_to(folder).as_posix(): path.read_bytes()
+            for path in folder.rglob("*.class")
+        }
     jar = io.BytesIO()
     with zipfile.ZipFile(jar, "w") as archive:
-        for path, data in sorted({"META-INF/MANIFEST.MF": b"Manifest-Version: 1.0\n", **entries}.items()):
+        for path, data in sorted(
+            {"META-INF/MANIFEST.MF": b"Manifest-Version: 1.0\n", **entries}.items()
+        ):
             archive.writestr(zipfile.ZipInfo(path), data, zipfile.ZIP_DEFLATED)
     return jar.getvalue()

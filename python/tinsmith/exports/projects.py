@@ -36,20 +36,32 @@ def cmake_values(build: Build) -> dict[str, object]:
 
 
 def cmake(build: Build) -> Mapping[str, str]:
-    return {**build.files, "CMakeLists.txt": render("exports/CMakeLists.txt.j2", **cmake_values(build))}
+    return {
+        **build.files,
+        "CMakeLists.txt": render("exports/CMakeLists.txt.j2", **cmake_values(build)),
+    }
 
 
 def zephyr(build: Build) -> Mapping[str, str]:
-    parts = {"zephyr/module.yml": "module.yml", "zephyr/Kconfig": "Kconfig", "zephyr/CMakeLists.txt": "zephyr.cmake"}
+    parts = {
+        "zephyr/module.yml": "module.yml",
+        "zephyr/Kconfig": "Kconfig",
+        "zephyr/CMakeLists.txt": "zephyr.cmake",
+    }
     values = cmake_values(build)
-    return {**build.files, **{path: render(f"exports/{name}.j2", **values) for path, name in parts.items()}}
+    return {
+        **build.files,
+        **{path: render(f"exports/{name}.j2", **values) for path, name in parts.items()},
+    }
 
 
 def arduino(build: Build) -> Mapping[str, str]:
     """Arduino builds every source under `src`, so each variant is included by a small one."""
     options, name = build.options, build.interface.name
     if options.threads > 1 or options.external_io:
-        raise Error("an Arduino library has no threads, and keeps its inputs in the arena. Leave out those options.")
+        raise Error(
+            "an Arduino library has no threads, and keeps its inputs in the arena. Leave out those options."
+        )
     tuned = options.target if options.target.is_microcontroller else TARGETS["cortex-m4"]
     variants = {
         variant: compiler.generate(build.graph, replace(options, target=target)).files
@@ -64,8 +76,16 @@ def arduino(build: Build) -> Mapping[str, str]:
     for file in variants["tuned"]:
         if file == f"{name}.h" or not file.endswith(".h"):
             included = file if file.endswith(".h") else f"{file}.inc"
-            values = {"condition": condition, "file": included, "is_portable": file in variants["portable"]}
+            values = {
+                "condition": condition,
+                "file": included,
+                "is_portable": file in variants["portable"],
+            }
             found[f"src/{file}"] = render("exports/arduino_variant.j2", **values)
-    found["library.properties"] = render("exports/library.properties.j2", name=name, target=tuned.name)
-    found[f"examples/{name}_example/{name}_example.ino"] = render("exports/sketch.ino.j2", name=name)
+    found["library.properties"] = render(
+        "exports/library.properties.j2", name=name, target=tuned.name
+    )
+    found[f"examples/{name}_example/{name}_example.ino"] = render(
+        "exports/sketch.ino.j2", name=name
+    )
     return found

@@ -40,7 +40,11 @@ class Measurement:
         report = self.report.to_json()
         for number, step in enumerate(report["steps"]):
             step["measured"] = {unit: values[number] for unit, values in self.steps.items()}
-        details = {name: value for name, value in asdict(self).items() if name not in ("report", "totals", "steps")}
+        details = {
+            name: value
+            for name, value in asdict(self).items()
+            if name not in ("report", "totals", "steps")
+        }
         return {**report, **details, "measured": dict(self.totals), **self.totals}
 
 
@@ -69,15 +73,21 @@ def measure(
     """One call, on random inputs by default."""
     with build.load(toolchain, flags=flags) as model:
         number, entry = model.entry_point(signature)
-        cases = (case for case in generated_cases(build.interface, 1) if case.signature == entry.name)
+        cases = (
+            case for case in generated_cases(build.interface, 1) if case.signature == entry.name
+        )
         arrays = arrays_for(entry, next(cases).inputs if inputs is None else inputs)
-        report = replace(linked_report(build, toolchain, flags), state_bytes=model.ask(Request.MODEL_BYTES))
+        report = replace(
+            linked_report(build, toolchain, flags), state_bytes=model.ask(Request.MODEL_BYTES)
+        )
         bare = Measurement(report, model.description, model.machine.toolchain, {}, {})
         if isinstance(model.machine, EmulatedCore):
             return _traced(bare, model, model.machine, number, arrays, by_step)
         unit = model.machine.tick_unit
         if unit is None:
-            raise Error(f"nothing can be measured on {model.description}. Measure on a processor of that kind.")
+            raise Error(
+                f"nothing can be measured on {model.description}. Measure on a processor of that kind."
+            )
         total, *_ = _ticks(model, number, arrays, False)
         steps = {unit: _ticks(model, number, arrays, True)[1:]} if by_step else {}
         return replace(bare, totals={unit: total}, steps=steps)
@@ -86,13 +96,22 @@ def measure(
 def _ticks(model: DrivenModel, number: int, arrays: Sequence[Array], by_step: bool) -> list[int]:
     """Times are medians. Instruction counts need one call."""
     runs, deadline = [model.timed_call(number, arrays, by_step)], time.monotonic() + _TIMING_SECONDS
-    while model.machine.tick_unit == "ns" and len(runs) < 2000 and (len(runs) < 3 or time.monotonic() < deadline):
+    while (
+        model.machine.tick_unit == "ns"
+        and len(runs) < 2000
+        and (len(runs) < 3 or time.monotonic() < deadline)
+    ):
         runs.append(model.timed_call(number, arrays, by_step))
     return [statistics.median_low(column) for column in zip(*runs, strict=True)]
 
 
 def _traced(
-    bare: Measurement, model: DrivenModel, core: EmulatedCore, number: int, arrays: Sequence[Array], by_step: bool
+    bare: Measurement,
+    model: DrivenModel,
+    core: EmulatedCore,
+    number: int,
+    arrays: Sequence[Array],
+    by_step: bool,
 ) -> Measurement:
     tracer, address = Tracer(core), model.ask(Request.MODEL_ADDRESS)
     function = f"{model.interface.entry_points[number].prefix}_invoke"

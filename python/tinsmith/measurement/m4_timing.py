@@ -32,7 +32,9 @@ class Timing:
             return 0
         if self.address & previous.computed:
             return self.cycles + 1
-        return self.cycles - bool(self.pipelines and previous.loaded and not self.address & previous.loaded)
+        return self.cycles - bool(
+            self.pipelines and previous.loaded and not self.address & previous.loaded
+        )
 
 
 def timing(instruction: Any, arm: Any) -> Timing:
@@ -59,4 +61,6 @@ def timing(instruction: Any, arm: Any) -> Timing:
     if re.fullmatch(r"vn?ml[as]|vfn?m[as]", name):
         return Timing(size, 3)
     computed = frozenset(instruction.regs_access()[1]) - {arm.ARM_REG_PC}
-    return Timing(size, 7 if name in ("sdiv", "udiv") else 1, name == "it", address=address, computed=computed)
+    return Timing(
+        size, 7 if name in ("sdiv", "udiv") else 1, name == "it", address=address, computed=computed
+    )

@@ -44,7 +44,9 @@ class Tracer:
         instructions = list(self._decoder.disasm(self._core.read(*block), block[0]))
         self._timings[block] = [timing(one, self._capstone.arm_const) for one in instructions]
         texts = (f"{one.mnemonic} {one.op_str}" for one in instructions)
-        self._moves_stack[block] = any("push" in text or " sp," in text or " sp!" in text or "]!" in text for text in texts)
+        self._moves_stack[block] = any(
+            "push" in text or " sp," in text or " sp!" in text or "]!" in text for text in texts
+        )
         return self._moves_stack[block]
 
     def trace(self, call: Callable[[], object], hook: str | None = None) -> Trace:
@@ -87,5 +89,9 @@ class Tracer:
             previous = self._timings[source][-1] if falls_through else None
             cycles += count * REFILL_CYCLES * (source != _OUTSIDE and not falls_through)
             for one in self._timings[target]:
-                instructions, cycles, previous = instructions + count, cycles + count * one.after(previous), one
+                instructions, cycles, previous = (
+                    instructions + count,
+                    cycles + count * one.after(previous),
+                    one,
+                )
         return Cost(instructions, cycles)

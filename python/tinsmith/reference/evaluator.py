@@ -14,8 +14,8 @@ from tinsmith.reference.model_file import Layer, ModelFile, StoredSubgraph, Stor
 from tinsmith.reference.overflow import Overflow
 from tinsmith.reference.repairs import MEDIAPIPE_TRANSPOSED_CONVOLUTION
 from tinsmith.reference.rules import Rule
-from tinsmith.reference.undefined import settled
 from tinsmith.reference.runtimes import Refused
+from tinsmith.reference.undefined import settled
 from tinsmith_codegen.errors import Error, Problem
 from tinsmith_codegen.ir import Array, DType
 

@@ -16,7 +16,10 @@ def settled(layer: Layer, inputs: Values, outputs: list[Array]) -> list[Array]:
     if layer.kind == "SVDF" and layer.input(0).is_quantized:
         return [_svdf(layer, *outputs), *outputs[1:]]
     if layer.kind == "SignalEnergy":
-        options, bins = custom_attributes(layer.kind, layer.custom_options), np.arange(outputs[0].size)
+        options, bins = (
+            custom_attributes(layer.kind, layer.custom_options),
+            np.arange(outputs[0].size),
+        )
         return [outputs[0] * ((bins >= options["start_index"]) & (bins < options["end_index"]))]
     if layer.kind == "TFLite_Detection_PostProcess":
         options = custom_attributes(layer.kind, layer.custom_options)
@@ -29,7 +32,9 @@ def settled(layer: Layer, inputs: Values, outputs: list[Array]) -> list[Array]:
 def _svdf(layer: Layer, output: Array, state: Array) -> Array:
     weights, bias, stored = layer.input(2), layer.inputs[3], layer.input(4)
     history = state.reshape(len(output), *weights.shape).astype(np.int64) - stored.zero_point
-    sums = (history * weights.value()).reshape(*output.shape, -1).sum(-1) + (bias.value() if bias else 0)
+    sums = (history * weights.value()).reshape(*output.shape, -1).sum(-1) + (
+        bias.value() if bias else 0
+    )
     result = layer.outputs[0]
     scale = stored.scales[0] * weights.scales[0] / result.scales[0]
     wraps = np.abs(sums) >= 2**31

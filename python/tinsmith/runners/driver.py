@@ -72,7 +72,11 @@ class Recipe:
         return render(f"driver/{template}.c.j2", name=interface.name, **values)
 
     def link(
-        self, toolchain: Toolchain, extra: Mapping[str, str | bytes], flags: Sequence[str], output: str
+        self,
+        toolchain: Toolchain,
+        extra: Mapping[str, str | bytes],
+        flags: Sequence[str],
+        output: str,
     ) -> Path:
         threads = ["-pthread"] * (self.generated.interface.threads > 1)
         # Fused multiply-adds would make a float result depend on the compiler.

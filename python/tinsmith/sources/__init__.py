@@ -42,7 +42,9 @@ def load(
         if source.is_bare_graph:
             feed = fetch = ()
     elif tags or calibrate is not None:
-        raise Error("--tags and --calibrate apply to TensorFlow sources, and this model is converted already")
+        raise Error(
+            "--tags and --calibrate apply to TensorFlow sources, and this model is converted already"
+        )
     else:
         graph = _read(model)
     if signature is not None:
@@ -53,7 +55,9 @@ def load(
         writer.refresh_file(graph)
     if declarations:
         graph = graph.copy() if graph is model else graph
-        graph.plugins = {**graph.plugins, **declarations} if plugins else {**declarations, **graph.plugins}
+        graph.plugins = (
+            {**graph.plugins, **declarations} if plugins else {**declarations, **graph.plugins}
+        )
     return graph
 
 
@@ -77,7 +81,11 @@ def _read(model: object) -> Graph:
     if data[4:8] != b"TFL3":
         data = c_array.model_in(data) or data
     if data[4:8] != b"TFL3":
-        what = "a Git LFS pointer. Run `git lfs pull`" if data.startswith(b"version https://git-lfs") else None
+        what = (
+            "a Git LFS pointer. Run `git lfs pull`"
+            if data.startswith(b"version https://git-lfs")
+            else None
+        )
         what = what or ("empty. Copy it again" if not data else None)
         forms = "Give a .tflite, .keras, .h5, .pb, .pbtxt or .meta file, a SavedModel or a C array"
         raise Error(f"{path} is {what or f'not a model: it lacks the TFL3 identifier. {forms}'}.")

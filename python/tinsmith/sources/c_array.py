@@ -18,7 +18,9 @@ def model_in(data: bytes) -> bytes | None:
     text = _COMMENT.sub("", text + "*/" * ("/*" in text)).removesuffix("*/")
     for match in _ARRAY.finditer(text):
         try:
-            model = bytes(int(number.rstrip("uU"), 0) for number in match[1].replace(",", " ").split())
+            model = bytes(
+                int(number.rstrip("uU"), 0) for number in match[1].replace(",", " ").split()
+            )
         except ValueError:
             continue
         if model[4:8] == b"TFL3":

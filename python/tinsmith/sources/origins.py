@@ -23,7 +23,9 @@ def _origin(layers: Layers, known: Origin) -> Origin:
     return known
 
 
-def attach_layers(graph: Graph, layers: Layers, outputs: Mapping[str, tuple[str, int, int]]) -> None:
+def attach_layers(
+    graph: Graph, layers: Layers, outputs: Mapping[str, tuple[str, int, int]]
+) -> None:
     """`outputs` gives each output's layer, call and index, since the converter renames those."""
     nodes: list[Tensor | Operator] = [*graph.tensors(), *graph.operators()]
     for node in nodes if layers else ():

@@ -22,12 +22,24 @@ from tinsmith_codegen.errors import Error
 from tinsmith_codegen.ir import Array
 from tinsmith_codegen.tflite import reader, writer
 
-_FORMS = {".keras": "keras", ".h5": "keras", ".hdf5": "keras", ".pb": "graph", ".pbtxt": "graph", ".meta": "checkpoint"}
+_FORMS = {
+    ".keras": "keras",
+    ".h5": "keras",
+    ".hdf5": "keras",
+    ".pb": "graph",
+    ".pbtxt": "graph",
+    ".meta": "checkpoint",
+}
 _MOST_CHECKED_SAMPLES = 50
 
 
 def recognise(
-    path: Path, feed: Sequence[str], fetch: Sequence[str], signature: str | None, tags: Sequence[str], allow_code: bool
+    path: Path,
+    feed: Sequence[str],
+    fetch: Sequence[str],
+    signature: str | None,
+    tags: Sequence[str],
+    allow_code: bool,
 ) -> TensorFlowModel | None:
     """None for anything that is not a TensorFlow source."""
     with contextlib.suppress(OSError, ValueError):
@@ -41,7 +53,9 @@ def recognise(
             elif metas:
                 path, form = metas[-1], "checkpoint"
             else:
-                raise Error(f"{path} is a folder that holds neither a SavedModel nor a checkpoint. Name a model file.")
+                raise Error(
+                    f"{path} is a folder that holds neither a SavedModel nor a checkpoint. Name a model file."
+                )
         elif meta := next((m for p in prefixes if (m := Path(f"{p}.meta")).is_file()), None):
             path, form = meta, "checkpoint"
         elif path.suffix.lower() in _FORMS and path.is_file():
@@ -67,7 +81,9 @@ class TensorFlowModel:
         """Then the converter itself cuts it at the tensors that are fed and fetched."""
         return self.form in ("graph", "checkpoint")
 
-    def run(self, calls: Sequence[tuple[str | None, Mapping[str, Array]]]) -> list[dict[str, Array]]:
+    def run(
+        self, calls: Sequence[tuple[str | None, Mapping[str, Array]]]
+    ) -> list[dict[str, Array]]:
         """Consecutive calls in TensorFlow, each of a signature."""
         return list(self._ask("run", calls=list(calls)))
 
@@ -87,7 +103,10 @@ class TensorFlowModel:
         graph = Graph.of(reader.read(answer["model"], name))
         for signature in graph.signatures:
             renamed = answer["names"]
-            for names, tensors in ((signature.input_names, signature.body.inputs), (signature.output_names, signature.body.outputs)):
+            for names, tensors in (
+                (signature.input_names, signature.body.inputs),
+                (signature.output_names, signature.body.outputs),
+            ):
                 if renamed and all(known in renamed for known in names):
                     pairs = sorted(zip(names, tensors, strict=True), key=lambda pair: pair[0])
                     names[:], tensors[:] = [renamed[n] for n, _ in pairs], [t for _, t in pairs]
@@ -98,21 +117,40 @@ class TensorFlowModel:
 
     def _ask(self, task: str, **details: Any) -> Any:
         if importlib.util.find_spec("tensorflow") is None:
-            raise Error(f"{self.path} needs TensorFlow's converter. Run: pip install 'tinsmith[tensorflow]'")
-        environment = {**os.environ, "TF_CPP_MIN_LOG_LEVEL": "2", "TF_ENABLE_ONEDNN_OPTS": "0", "KERAS_BACKEND": "tensorflow"}
+            raise Error(
+                f"{self.path} needs TensorFlow's converter. Run: pip install 'tinsmith[tensorflow]'"
+            )
+        environment = {
+            **os.environ,
+            "TF_CPP_MIN_LOG_LEVEL": "2",
+            "TF_ENABLE_ONEDNN_OPTS": "0",
+            "KERAS_BACKEND": "tensorflow",
+        }
         with tempfile.TemporaryDirectory(prefix="tinsmith-") as folder:
             exchange = Path(folder) / "exchange"
-            exchange.write_bytes(pickle.dumps({**vars(replace(self, path=self.path.resolve())), "task": task, **details}))
+            exchange.write_bytes(
+                pickle.dumps(
+                    {**vars(replace(self, path=self.path.resolve())), "task": task, **details}
+                )
+            )
             command = [sys.executable, "-P", "-m", "tinsmith.sources.converter", str(exchange)]
-            done = subprocess.run(command, capture_output=True, env=environment, stdin=subprocess.DEVNULL)
+            done = subprocess.run(
+                command, capture_output=True, env=environment, stdin=subprocess.DEVNULL
+            )
             answer = pickle.loads(exchange.read_bytes())
         if "result" in answer:
             return answer["result"]
         if "error" in answer:
             raise Error(f"{self.path}: {answer['error']}")
         last = (done.stderr.decode(errors="replace").strip().splitlines() or [""])[-1][:200]
-        remedy = "Leave out --calibrate, or unroll its loops" if details.get("samples") else "Try another version of TensorFlow"
-        raise Error(f"TensorFlow crashed on {self.path} (status {done.returncode}: {last}). {remedy}.")
+        remedy = (
+            "Leave out --calibrate, or unroll its loops"
+            if details.get("samples")
+            else "Try another version of TensorFlow"
+        )
+        raise Error(
+            f"TensorFlow crashed on {self.path} (status {done.returncode}: {last}). {remedy}."
+        )
 
 
 def _samples(calibrate: Any, graph: Graph) -> list[dict[str, Array]]:
@@ -121,24 +159,47 @@ def _samples(calibrate: Any, graph: Graph) -> list[dict[str, Array]]:
     specs = input_specs(graph)
     if isinstance(calibrate, str | os.PathLike):
         calibrate = [calibrate]
-    if isinstance(calibrate, list | tuple) and calibrate and isinstance(calibrate[0], str | os.PathLike):
+    if (
+        isinstance(calibrate, list | tuple)
+        and calibrate
+        and isinstance(calibrate[0], str | os.PathLike)
+    ):
         calibrate = Dataset(tuple(calibrate))
     if isinstance(calibrate, Dataset):
         return list(calibrate.arrays(specs))
     samples = []
     try:
         for item in calibrate() if callable(calibrate) else calibrate:
-            values = item if isinstance(item, Mapping) else dict(zip((s.name for s in specs), item if isinstance(item, list | tuple) else [item], strict=True))
+            values = (
+                item
+                if isinstance(item, Mapping)
+                else dict(
+                    zip(
+                        (s.name for s in specs),
+                        item if isinstance(item, list | tuple) else [item],
+                        strict=True,
+                    )
+                )
+            )
             arrays = {spec.name: np.asarray(values[spec.name], spec.dtype.numpy) for spec in specs}
-            samples.append({s.name: arrays[s.name][(None,) * (len(s.shape) - arrays[s.name].ndim)] for s in specs})
+            samples.append(
+                {
+                    s.name: arrays[s.name][(None,) * (len(s.shape) - arrays[s.name].ndim)]
+                    for s in specs
+                }
+            )
     except (TypeError, ValueError, KeyError) as error:
-        raise Error(f"calibrate takes files, or samples with an array for each of {[s.name for s in specs]}") from error
+        raise Error(
+            f"calibrate takes files, or samples with an array for each of {[s.name for s in specs]}"
+        ) from error
     if not samples:
         raise Error("calibrate holds no samples. Give a few hundred typical inputs.")
     return samples
 
 
-def _quantization_error(exact: Graph, quantized: Graph, samples: Sequence[Mapping[str, Array]]) -> str:
+def _quantization_error(
+    exact: Graph, quantized: Graph, samples: Sequence[Mapping[str, Array]]
+) -> str:
     from tinsmith.inputs import input_specs
     from tinsmith.inputs.preprocessing import Notes
     from tinsmith.inputs.values import dequantize, to_input
@@ -148,7 +209,9 @@ def _quantization_error(exact: Graph, quantized: Graph, samples: Sequence[Mappin
     worst = largest = 0.0
     try:
         for sample in samples:
-            results = after.run({s.name: to_input(sample[s.name], s, "real", Notes()) for s in specs})
+            results = after.run(
+                {s.name: to_input(sample[s.name], s, "real", Notes()) for s in specs}
+            )
             for name, right in before.run(sample).items():
                 real = dequantize(results[name], quantized.signatures[0].outputs[name].quantization)
                 worst = max(worst, float(np.abs(real - right.astype(float)).max(initial=0)))

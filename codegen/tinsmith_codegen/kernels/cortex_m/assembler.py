@@ -76,14 +76,20 @@ class Assembler:
             raise Unencodable
         return f"[{{0}}, #{offset}]" if offset else "[{0}]"
 
-    def load(self, mnemonic: str, base: Register, offset: int = 0, into: Register | None = None) -> Register:
+    def load(
+        self, mnemonic: str, base: Register, offset: int = 0, into: Register | None = None
+    ) -> Register:
         result, text = into or Virtual(), f"{mnemonic} {{d}}, {self._address(mnemonic, offset)}"
-        self._pending.append(Instruction(text, result, (base,), True, base=base, offset=offset, cycles=2))
+        self._pending.append(
+            Instruction(text, result, (base,), True, base=base, offset=offset, cycles=2)
+        )
         return result
 
     def store(self, mnemonic: str, value: Register, base: Register, offset: int = 0) -> None:
         text = f"{mnemonic} {{1}}, {self._address(mnemonic, offset)}"
-        self._pending.append(Instruction(text, None, (base, value), is_store=True, base=base, offset=offset))
+        self._pending.append(
+            Instruction(text, None, (base, value), is_store=True, base=base, offset=offset)
+        )
 
     def advance(self, pointer: Register, distance: int) -> None:
         """Add to a pointer. The last access through it does that for nothing, if it can."""
@@ -108,11 +114,17 @@ class Assembler:
     def constant(self, value: int, into: Register | None = None) -> Register:
         value &= 2**32 - 1
         if value < 256 or value >= 2**32 - 256:
-            return self.op(f"mov {{d}}, #{value}" if value < 256 else f"mvn {{d}}, #{~value & 255}", into=into)
+            return self.op(
+                f"mov {{d}}, #{value}" if value < 256 else f"mvn {{d}}, #{~value & 255}", into=into
+            )
         if self.is_thumb:
             parts, first, more = [value & 0xFFFF, value >> 16], "movw", "movt {{d}}, #{}"
         else:
-            parts, first, more = [value & 255 << n for n in (0, 8, 16, 24)], "mov", "orr {{d}}, {{0}}, #{}"
+            parts, first, more = (
+                [value & 255 << n for n in (0, 8, 16, 24)],
+                "mov",
+                "orr {{d}}, {{0}}, #{}",
+            )
         result = self.op(f"{first} {{d}}, #{parts[0]}", into=into)
         for part in filter(None, parts[1:]):
             self.op(more.format(part), result, into=result)
@@ -151,7 +163,11 @@ class Assembler:
         for index, instruction in enumerate(code):
             sources = [s if isinstance(s, str) else names[s] for s in instruction.sources]
             result = instruction.result
-            free += (names[s] for s in dict.fromkeys(instruction.sources) if last_uses.get(s) == index and s != result)
+            free += (
+                names[s]
+                for s in dict.fromkeys(instruction.sources)
+                if last_uses.get(s) == index and s != result
+            )
             if isinstance(result, Virtual) and result not in names:
                 if not free:
                     raise Unencodable
@@ -176,9 +192,15 @@ class Assembler:
     def _size(self, line: str) -> int:
         if match := re.fullmatch(r"(ldr|str)([bh]?) r[0-7], \[(r[0-7]|sp)(?:, #(\d+))?\]", line):
             width, offset = {"": 4, "h": 2, "b": 1}[match[2]], int(match[4] or 0)
-            is_short = offset % width == 0 and offset < 32 * width and (match[3] != "sp" or width == 4)
+            is_short = (
+                offset % width == 0 and offset < 32 * width and (match[3] != "sp" or width == 4)
+            )
         else:
-            is_short = bool(re.fullmatch(r"mov \w+, \w+|cmp \w+, \w+|(adds|subs|cmp) r[0-7], #\d{1,2}|it+e? \w+", line))
+            is_short = bool(
+                re.fullmatch(
+                    r"mov \w+, \w+|cmp \w+, \w+|(adds|subs|cmp) r[0-7], #\d{1,2}|it+e? \w+", line
+                )
+            )
         return 2 if is_short and self.is_thumb else 4
 
     def routine(self, name: str, parameters: str) -> Routine:

@@ -29,14 +29,22 @@ _MOST_VARIANTS = 8
 
 def may_be_padding(axis: Axis, tap: int) -> bool:
     first = tap * axis.dilation - axis.before
-    return dims.bounds(first)[0] < 0 or dims.upper(first + (axis.out - 1) * axis.stride - axis.size) >= 0
+    return (
+        dims.bounds(first)[0] < 0
+        or dims.upper(first + (axis.out - 1) * axis.stride - axis.size) >= 0
+    )
 
 
-def row_kernel(work: Depthwise, name: str, code: Assembler, stream: Constant, **details: object) -> Kernel:
+def row_kernel(
+    work: Depthwise, name: str, code: Assembler, stream: Constant, **details: object
+) -> Kernel:
     """Around a routine of `(input, output, padded rows, stream)` that makes one row."""
     source, output = work.input.dtype.c_type, work.output.dtype.c_type
     parameters = f"uintptr_t input, {output} *output, uint32_t padded, const uint32_t *stream"
-    routine, per_row = code.routine("depthwise", parameters), code.cycles + 20 + 5 * work.window.rows.taps
+    routine, per_row = (
+        code.routine("depthwise", parameters),
+        code.cycles + 20 + 5 * work.window.rows.taps,
+    )
     return Kernel(
         name,
         Code("cortex_m/depthwise.c.j2", {"work": work, "routine": routine, "source": source}),
@@ -77,7 +85,12 @@ class _Writer:
             with code.counted(count):
                 tile = code.label()
                 code.load("ldr", "sp", _STREAM_START, into=_STREAM)
-                code.op("add {d}, {0}, {1}", _COUNTER, code.constant(work.channels * _CHANNEL), into=_COUNTER)
+                code.op(
+                    "add {d}, {0}, {1}",
+                    _COUNTER,
+                    code.constant(work.channels * _CHANNEL),
+                    into=_COUNTER,
+                )
                 with code.counted(work.channels):
                     channel, before = code.label(), code.size
                     self._channel(pattern, accumulators)
@@ -85,8 +98,12 @@ class _Writer:
                     code.do(f"cmp {_COUNTER}, #{_CHANNEL}")
                     code.branch("hs", f"{channel}b")
                 self.hot_bytes = max(self.hot_bytes, code.size - before)
-                code.add(_INPUT, _INPUT, (len(pattern) * self.columns.stride - 1) * self.pixel_bytes)
-                code.add(_OUTPUT, _OUTPUT, (len(pattern) - 1) * work.channels * work.output.dtype.size)
+                code.add(
+                    _INPUT, _INPUT, (len(pattern) * self.columns.stride - 1) * self.pixel_bytes
+                )
+                code.add(
+                    _OUTPUT, _OUTPUT, (len(pattern) - 1) * work.channels * work.output.dtype.size
+                )
                 if count > 1:
                     left = code.op("subs {d}, {0}, #1", code.load("ldr", "sp", _TILES))
                     code.store("str", left, "sp", _TILES)
@@ -121,7 +138,9 @@ class _Writer:
         known, dtype = ending.load(code, _STREAM, self.finish_at), work.output.dtype
         for pixel, total in reversed(list(enumerate(accumulators))):
             value = ending.apply(code, total, known)
-            code.store(finish.store_mnemonic(dtype), value, _OUTPUT, pixel * work.channels * dtype.size)
+            code.store(
+                finish.store_mnemonic(dtype), value, _OUTPUT, pixel * work.channels * dtype.size
+            )
         code.advance(_OUTPUT, dtype.size)
         code.add(_STREAM, _STREAM, self.finish_at + 4 * len(ending.columns))
         code.add(_INPUT, _INPUT, work.input.dtype.size - self._moved)
@@ -130,13 +149,20 @@ class _Writer:
     def _start(self, addends: dict[str, Register | None]) -> None:
         for register, addend in addends.items():
             if addend != register:
-                self.code.op("mov {d}, {0}" if addend else "mov {d}, #0", *filter(None, [addend]), into=register)
+                self.code.op(
+                    "mov {d}, {0}" if addend else "mov {d}, #0",
+                    *filter(None, [addend]),
+                    into=register,
+                )
                 addends[register] = register
 
     def _reach(self, row: int, pattern: Pattern) -> None:
         """Move the input pointer if this row lies too far from it."""
         start = row * self.rows.dilation * self.row_bytes
-        furthest = max((c for taps in pattern for c in taps if c is not None), default=0) * self.pixel_bytes
+        furthest = (
+            max((c for taps in pattern for c in taps if c is not None), default=0)
+            * self.pixel_bytes
+        )
         if not -255 <= start - self._moved <= self.code.reach("ldrsb") - furthest:
             self.code.add(_INPUT, _INPUT, start - self._moved)
             self._moved = start
@@ -147,7 +173,13 @@ class _Writer:
             loaded[word] = self.code.load("ldr", _STREAM, self.weights_at + 4 * word)
         return loaded[word], "bt"[half]
 
-    def _row(self, row: int, pattern: Pattern, accumulators: list[str], addends: dict[str, Register | None]) -> None:
+    def _row(
+        self,
+        row: int,
+        pattern: Pattern,
+        accumulators: list[str],
+        addends: dict[str, Register | None],
+    ) -> None:
         code, work = self.code, self.work
         mnemonic = "ldrsb" if work.input.dtype.size == 1 else "ldrsh"
         start = row * self.rows.dilation * self.row_bytes - self._moved
@@ -167,7 +199,11 @@ class _Writer:
                     if pixel == len(pattern) - 1 and addends[register] == register:
                         self._start_others(addends, register)
                     addend, addends[register] = addends[register], register
-                    text = f"smlab{half} {{d}}, {{0}}, {{1}}, {{2}}" if addend else f"smulb{half} {{d}}, {{0}}, {{1}}"
+                    text = (
+                        f"smlab{half} {{d}}, {{0}}, {{1}}, {{2}}"
+                        if addend
+                        else f"smulb{half} {{d}}, {{0}}, {{1}}"
+                    )
                     code.op(text, value, word, *filter(None, [addend]), into=register)
 
     def _start_others(self, addends: dict[str, Register | None], holder: str) -> None:
@@ -201,9 +237,13 @@ def depthwise(work: Depthwise, target: Target) -> Iterator[Kernel]:
         unit, ending = 1, finish.best(work, 1)
     if ending is None:
         return
-    halves = np.pad(work.filters * unit, [(0, 0), (0, work.window.taps % 2)]).astype(np.int16, order="C")
+    halves = np.pad(work.filters * unit, [(0, 0), (0, work.window.taps % 2)]).astype(
+        np.int16, order="C"
+    )
     starts = [] if ending.start is None else [finish.words([ending.start])]
-    stream = np.hstack([*starts, halves.view(np.uint32), finish.words(list(ending.columns.values()))])
+    stream = np.hstack(
+        [*starts, halves.view(np.uint32), finish.words(list(ending.columns.values()))]
+    )
     width = dims.upper(work.window.columns.out)
     for pixels in sorted({min(most, width) for most in (6, 5, 4, 3, 2, 1)}, reverse=True):
         with contextlib.suppress(Unencodable):

@@ -44,7 +44,12 @@ class _Writer(TileWriter):
         if steps <= unroll + 1:
             return steps, 0, 0
         lengths = range(unroll, unroll // 2, -1)
-        length = min(lengths, key=lambda n: (steps // n) * 5 + 3 * (steps % n) + 6 * (steps % n + n > unroll + 1) * steps)
+        length = min(
+            lengths,
+            key=lambda n: (
+                (steps // n) * 5 + 3 * (steps % n) + 6 * (steps % n + n > unroll + 1) * steps
+            ),
+        )
         return steps % length, steps // length, length
 
     def prepare(self, pixels: int, unroll: int) -> None:
@@ -72,7 +77,11 @@ class _Writer(TileWriter):
             return
         for register, addend in addends.items():
             if addend != register:
-                code.op("mov {d}, {0}" if addend else "mov {d}, #0", *filter(None, [addend]), into=register)
+                code.op(
+                    "mov {d}, {0}" if addend else "mov {d}, #0",
+                    *filter(None, [addend]),
+                    into=register,
+                )
         with code.counted(turns):
             again = code.label()
             self._steps(accumulators, {r: r for r in addends}, length, moves=True, compares=True)
@@ -93,7 +102,11 @@ class _Writer(TileWriter):
         def add(pixel: int, channel: int, inputs: Register, weights: Register, kind: str) -> None:
             register = accumulators[pixel][channel]
             addend, addends[register] = addends[register], register
-            text = f"sml{kind} {{d}}, {{0}}, {{1}}, {{2}}" if addend else f"smu{kind} {{d}}, {{0}}, {{1}}"
+            text = (
+                f"sml{kind} {{d}}, {{0}}, {{1}}, {{2}}"
+                if addend
+                else f"smu{kind} {{d}}, {{0}}, {{1}}"
+            )
             code.op(text, inputs, weights, *filter(None, [addend]), into=register)
 
         def window(step: int, pixel: int, offset: int) -> Register:
@@ -120,7 +133,9 @@ class _Writer(TileWriter):
         code.advance(self.stream, 4 * count * channels)
 
 
-def layouts(work: Convolution, unit: int, tile_pixels: int, strip_bytes: int = _STRIP_BYTES) -> Iterator[Layout]:
+def layouts(
+    work: Convolution, unit: int, tile_pixels: int, strip_bytes: int = _STRIP_BYTES
+) -> Iterator[Layout]:
     size = work.input.dtype.size
     for order in (Order.DIRECT, Order.COLUMNS, Order.WINDOWS):
         layout = Layout(work, order, unit, alignment=4 // size)
@@ -146,10 +161,14 @@ def _shapes(work: Convolution, product: Product) -> Iterator[Shape]:
     elif product.reserved() is None:
         yield from (Shape((3, 2, 1), 2, _LONGEST_UNROLL), Shape((3, 1), 2, 2), Shape((2, 1), 2, 1))
     else:
-        yield from (Shape((2, 1), 2, unroll) for unroll in (_LONGEST_UNROLL * 4 // product.depth, 1))
+        yield from (
+            Shape((2, 1), 2, unroll) for unroll in (_LONGEST_UNROLL * 4 // product.depth, 1)
+        )
 
 
-def _kernels(layout: Layout, product: Product, ending: finish.Finish, target: Target) -> Iterator[Kernel]:
+def _kernels(
+    layout: Layout, product: Product, ending: finish.Finish, target: Target
+) -> Iterator[Kernel]:
     work = layout.convolution
     packed = product.pack(layout.arrange(work.weights).reshape(work.channels, -1, product.depth))
     filling = gather(layout, target, flips=isinstance(product, products.Flipped))
@@ -173,7 +192,9 @@ def convolution(work: Convolution, target: Target) -> Iterator[Kernel]:
         return
     for layout in layouts(work, 4, 3):
         for product in _products(work, layout):
-            if (ending := _finish(layout, product)) and (found := list(_kernels(layout, product, ending, target))):
+            if (ending := _finish(layout, product)) and (
+                found := list(_kernels(layout, product, ending, target))
+            ):
                 yield from found
                 break
     if work.input.dtype is DType.INT8 and work.weights.min() >= -8 and work.weights.max() <= 7:

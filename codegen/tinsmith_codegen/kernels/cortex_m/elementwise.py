@@ -52,14 +52,22 @@ class _Lines:
             code.add(_COUNT, _COUNT, count)
         code.leave()
         element = self.dtype.c_type
-        routine = code.routine(name, f"const {element} *first, const {element} *second, {element} *output, int count")
-        bare = map_kernel(self.work, f"dsp_{name}", "cortex_m/lines.c.j2", cycles[0], routine=routine)
+        routine = code.routine(
+            name, f"const {element} *first, const {element} *second, {element} *output, int count"
+        )
+        bare = map_kernel(
+            self.work, f"dsp_{name}", "cortex_m/lines.c.j2", cycles[0], routine=routine
+        )
         return replace(bare, code_bytes=routine.code_bytes + 70, features=dsp_features(self.target))
 
-    def elements(self, count: int, compute: Callable[[Register, Register], Register], limits: tuple[int, int]) -> None:
+    def elements(
+        self, count: int, compute: Callable[[Register, Register], Register], limits: tuple[int, int]
+    ) -> None:
         code, size = self.code, self.dtype.size
         for offset in reversed(range(0, count * size, size)):
-            a, b = (code.load("ldrsb" if size == 1 else "ldrsh", p, offset) for p in (_FIRST, _SECOND))
+            a, b = (
+                code.load("ldrsb" if size == 1 else "ldrsh", p, offset) for p in (_FIRST, _SECOND)
+            )
             value = saturate(code, compute(a, b), 0, self.dtype, *limits)
             code.store(store_mnemonic(self.dtype), value, _OUTPUT, offset)
 
@@ -68,7 +76,9 @@ class _Lines:
         code, multiplier, right = self.code, self.hold(scale.multiplier), -scale.shift
 
         def rescale(value: Register) -> Register:
-            value = code.op("smmulr {d}, {0}, {1}", code.op(f"lsl {{d}}, {{0}}, #{left + 1}", value), multiplier)
+            value = code.op(
+                "smmulr {d}, {0}, {1}", code.op(f"lsl {{d}}, {{0}}, #{left + 1}", value), multiplier
+            )
             if right:
                 # Shifting one bit short leaves the bit that decides the rounding.
                 value = code.op("add {d}, {0}, {0}, asr #31", value)
@@ -108,7 +118,10 @@ def _linear_add(work: QuantizedAdd, fit: affine.LinearAdd, target: Target) -> Ke
         for at in reversed(range(0, count, 4)):
             words = [code.load("ldr" if count > 1 else "ldrb", p, at) for p in (_FIRST, _SECOND)]
             for odd in (1, 0)[count == 1 :]:
-                a, b = (code.op(f"and {{d}}, {{0}}, {{1}}{', lsl #8' * (1 - odd)}", mask, w) for w in words)
+                a, b = (
+                    code.op(f"and {{d}}, {{0}}, {{1}}{', lsl #8' * (1 - odd)}", mask, w)
+                    for w in words
+                )
                 for half in "tb"[count == 1 :]:
                     one(a, b, half, at + odd + 2 * (half == "t"))
 
@@ -131,7 +144,9 @@ def add(work: QuantizedAdd, target: Target) -> Iterator[Kernel]:
 
     def compute(*values: Register) -> Register:
         terms = zip(rescalers, values, work.inputs, strict=True)
-        a, b = (rescale(lines.shifted(value, -tensor.zero_point)) for rescale, value, tensor in terms)
+        a, b = (
+            rescale(lines.shifted(value, -tensor.zero_point)) for rescale, value, tensor in terms
+        )
         total = lines.code.op(f"{'sub' if work.subtracts else 'add'} {{d}}, {{0}}, {{1}}", a, b)
         return lines.shifted(last(total), work.output.zero_point)
 

@@ -18,14 +18,23 @@ from tinsmith_codegen.primitives import Contraction, Requantize
 _LONGEST_SHIFT = 22
 
 
-def saturate(code: Assembler, value: Register, shift: int, dtype: DType, low: int, high: int) -> Register:
+def saturate(
+    code: Assembler, value: Register, shift: int, dtype: DType, low: int, high: int
+) -> Register:
     """`value >> shift`, clamped."""
     mnemonic = "usat" if dtype is DType.UINT8 else "ssat"
-    value = code.op(f"{mnemonic} {{d}}, #{8 * dtype.size}, {{0}}{f', asr #{shift}' * bool(shift)}", value)
+    value = code.op(
+        f"{mnemonic} {{d}}, #{8 * dtype.size}, {{0}}{f', asr #{shift}' * bool(shift)}", value
+    )
     for limit, natural, condition in zip((low, high), dtype.limits, ("lt", "gt"), strict=True):
         if limit != natural:
             bound = code.constant(limit)
-            code.op(f"cmp {{0}}, {{1}}\nit {condition}\nmov{condition} {{d}}, {{1}}", value, bound, into=value)
+            code.op(
+                f"cmp {{0}}, {{1}}\nit {condition}\nmov{condition} {{d}}, {{1}}",
+                value,
+                bound,
+                into=value,
+            )
     return value
 
 
@@ -55,19 +64,35 @@ class Finish:
 
     @property
     def name(self) -> str:
-        return "sums" if "multiplier" not in self.columns else "exact" if self.rounds or self.dtype.size > 1 else "proved"
+        return (
+            "sums"
+            if "multiplier" not in self.columns
+            else "exact"
+            if self.rounds or self.dtype.size > 1
+            else "proved"
+        )
 
     def load(self, code: Assembler, pointer: str, offset: int) -> dict[str, Register]:
-        return {name: code.load("ldr", pointer, offset + 4 * n) for n, name in enumerate(self.columns)}
+        return {
+            name: code.load("ldr", pointer, offset + 4 * n) for n, name in enumerate(self.columns)
+        }
 
     def apply(self, code: Assembler, total: Register, words: dict[str, Register]) -> Register:
         if "bias" in words:
-            total = code.op(f"add {{d}}, {{0}}, {{1}}{_scaled(self.prescale)}", words["bias"], total, into=total)
+            total = code.op(
+                f"add {{d}}, {{0}}, {{1}}{_scaled(self.prescale)}", words["bias"], total, into=total
+            )
         if "multiplier" not in words:
             return total
         mnemonic = "smmlar" if self.rounds else "smmla"
         into = None if self.lowers_negatives else total
-        value = code.op(f"{mnemonic} {{d}}, {{0}}, {{1}}, {{2}}", total, words["multiplier"], words["addend"], into=into)
+        value = code.op(
+            f"{mnemonic} {{d}}, {{0}}, {{1}}, {{2}}",
+            total,
+            words["multiplier"],
+            words["addend"],
+            into=into,
+        )
         if self.lowers_negatives:
             value = code.op("add {d}, {0}, {1}, asr #31", value, total, into=total)
         if "shift" in words:
@@ -91,7 +116,14 @@ def proved(work: Contraction, unit: int, excess: Array | int = 0) -> Finish | No
     limits = work.finish.low, work.finish.high
     if unit == 256:
         return Finish(work.output.dtype, limits, start, columns, shift=fit.shift)
-    return Finish(work.output.dtype, limits, None, {"bias": start, **columns}, (256 // unit).bit_length() - 1, fit.shift)
+    return Finish(
+        work.output.dtype,
+        limits,
+        None,
+        {"bias": start, **columns},
+        (256 // unit).bit_length() - 1,
+        fit.shift,
+    )
 
 
 def exact(work: Contraction, unit: int, excess: Array | int = 0) -> Finish | None:
@@ -102,7 +134,9 @@ def exact(work: Contraction, unit: int, excess: Array | int = 0) -> Finish | Non
         return None
     if not isinstance(finish, Requantize):
         bias = work.folded_bias - (excess >> bits)
-        return Finish(work.output.dtype, (0, 0), None, {"bias": bias}, -bits) if work.fits() else None
+        return (
+            Finish(work.output.dtype, (0, 0), None, {"bias": bias}, -bits) if work.fits() else None
+        )
     low, high = work.sum_bounds
     ends = [finish(np.clip(end, -(2**31), 2**31 - 1)) for end in (low, high)]
     varies = (ends[0] != ends[1]) | (low < -(2**31)) | (high >= 2**31)
@@ -112,8 +146,21 @@ def exact(work: Contraction, unit: int, excess: Array | int = 0) -> Finish | Non
     multiplier = finish.multiplier if doubled else finish.short_multiplier << 16
     shifts = -finish.shift - (not doubled)
     shifts = np.where(varies, shifts, shifts[varies].max(initial=1))
-    longest = _LONGEST_SHIFT if work.output.dtype.size == 1 else 29 - int(abs(finish.zero_point)).bit_length()
-    if shifts.min() < 1 or shifts.max() > longest or (work.output.dtype.size > 1 and shifts.max() > 14 and not varies.all() and ends[0][~varies].any()):
+    longest = (
+        _LONGEST_SHIFT
+        if work.output.dtype.size == 1
+        else 29 - int(abs(finish.zero_point)).bit_length()
+    )
+    if (
+        shifts.min() < 1
+        or shifts.max() > longest
+        or (
+            work.output.dtype.size > 1
+            and shifts.max() > 14
+            and not varies.all()
+            and ends[0][~varies].any()
+        )
+    ):
         return None
     columns = {
         "bias": (work.folded_bias << doubled) - ((excess << doubled) >> bits),

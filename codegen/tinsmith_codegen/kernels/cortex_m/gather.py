@@ -25,7 +25,9 @@ def _columns(layout: Layout, target: Target, flips: bool, padding: int | None) -
     size = layout.convolution.input.dtype.size
     depth, count = layout.depth * size, "r2" if padding is None else "r1"
     turns, rest = divmod(depth, _LONGEST_UNROLLED) if depth > _LONGEST_UNROLLED else (0, depth)
-    code = Assembler(("r3", "r12", *REGISTERS[4:7]), target.is_microcontroller, target.has("helium"))
+    code = Assembler(
+        ("r3", "r12", *REGISTERS[4:7]), target.is_microcontroller, target.has("helium")
+    )
     saves = padding is None and depth > 8
     code.free = code.free if saves else code.free[:2]
     counter = "r7" if saves else "r3"
@@ -38,7 +40,12 @@ def _columns(layout: Layout, target: Target, flips: bool, padding: int | None) -
         # The piece at offset 0 goes last, so that it can move the pointers.
         for offset, suffix in reversed(_pieces(size)):
             value = "r2" if padding is not None else code.load(f"ldr{suffix}", "r1", offset)
-            code.store(f"str{suffix}", products.flip(code, value) if flips and padding is None else value, "r0", offset)
+            code.store(
+                f"str{suffix}",
+                products.flip(code, value) if flips and padding is None else value,
+                "r0",
+                offset,
+            )
         code.advance("r0", target_step)
         if padding is None:
             code.advance("r1", source_step)

@@ -62,7 +62,9 @@ class _Writer(TileWriter):
         load_weights = f"vldrb.s{bits} q{{}}, [{self.stream}], #{_VECTOR_BYTES * 8 // bits}"
         for pixel, (row, cursor) in enumerate(zip(accumulators, _CURSORS, strict=False)):
             inputs = f"q{2 + pixel % 2}"
-            code.do(f"vldr{'b' if bits == 8 else 'h'}.s{bits} {inputs}, [{cursor}], #{_VECTOR_BYTES}")
+            code.do(
+                f"vldr{'b' if bits == 8 else 'h'}.s{bits} {inputs}, [{cursor}], #{_VECTOR_BYTES}"
+            )
             for channel, total in enumerate(row):
                 if pixel == 0:
                     code.do(load_weights.format(channel % 2))
@@ -78,7 +80,9 @@ def convolution(work: Convolution, target: Target) -> Iterator[Kernel]:
     depth, ending = _VECTOR_BYTES // work.input.dtype.size, finish.best(work, 1)
     is_dense = dims.upper(work.window.pixels) == 1
     for layout in layouts(work, depth, 3, 1024) if ending else ():
-        packed = np.ascontiguousarray(layout.arrange(work.weights), np.int8).reshape(work.channels, -1, depth)
+        packed = np.ascontiguousarray(layout.arrange(work.weights), np.int8).reshape(
+            work.channels, -1, depth
+        )
         for unroll in (4, 1):
             assert ending is not None
             with contextlib.suppress(Unencodable):

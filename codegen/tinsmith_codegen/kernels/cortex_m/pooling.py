@@ -18,7 +18,12 @@ _MOST_TERMS = 256
 
 
 def _tuned(kernel: Kernel, target: Target) -> Kernel:
-    return replace(kernel, headers=("tin_dsp.h",), features=dsp_features(target), code_bytes=kernel.code_bytes + 160)
+    return replace(
+        kernel,
+        headers=("tin_dsp.h",),
+        features=dsp_features(target),
+        code_bytes=kernel.code_bytes + 160,
+    )
 
 
 @DSP.offers(Pool)
@@ -30,7 +35,12 @@ def pool(work: Pool, target: Target) -> Iterator[Kernel]:
 
 @DSP.offers(Reduce)
 def reduce(work: Reduce, target: Target) -> Iterator[Kernel]:
-    if work.is_sum and work.input.dtype is DType.INT8 and work.combine.dtype is DType.INT32 and work.inner != 1:
+    if (
+        work.is_sum
+        and work.input.dtype is DType.INT8
+        and work.combine.dtype is DType.INT32
+        and work.inner != 1
+    ):
         add = Code("cortex_m/sum.c.j2", {"work": work, "most": _MOST_TERMS})
         yield _tuned(reduce_kernel(work, "dsp_sum", 2.5, add), target)
 
@@ -41,4 +51,16 @@ def matmul(work: MatMul, target: Target) -> Iterator[Kernel]:
         values = {"work": work, "finish": Finish.of(work.finish, DType.INT32, work.output.dtype)}
         cycles = work.macs * 2.4 + dims.upper(work.rows * work.columns) * 25
         code = Code("cortex_m/matmul.c.j2", values)
-        yield _tuned(Kernel("dsp_matmul", code, work.operands(), cycles, work.rows, macs=work.macs, code_bytes=400, stack_bytes=112), target)
+        yield _tuned(
+            Kernel(
+                "dsp_matmul",
+                code,
+                work.operands(),
+                cycles,
+                work.rows,
+                macs=work.macs,
+                code_bytes=400,
+                stack_bytes=112,
+            ),
+            target,
+        )

@@ -56,7 +56,12 @@ class Product:
         return None
 
     def step(
-        self, code: Assembler, pixels: Sequence[Load], channels: Sequence[Load], add: Accumulate, constant: str
+        self,
+        code: Assembler,
+        pixels: Sequence[Load],
+        channels: Sequence[Load],
+        add: Accumulate,
+        constant: str,
     ) -> None:
         raise NotImplementedError
 
@@ -82,7 +87,12 @@ class Folded(Product):
         return np.asarray(127 * weights[..., 1::2].sum((1, 2), dtype=np.int64))
 
     def step(
-        self, code: Assembler, pixels: Sequence[Load], channels: Sequence[Load], add: Accumulate, constant: str
+        self,
+        code: Assembler,
+        pixels: Sequence[Load],
+        channels: Sequence[Load],
+        add: Accumulate,
+        constant: str,
     ) -> None:
         weights, inputs = [load(0) for load in channels], [load(0) for load in pixels]
         for pixel, word in enumerate(inputs):
@@ -113,7 +123,12 @@ class Flipped(Folded):
         return np.asarray(-127 * 256 * weights[..., ::2].sum((1, 2), dtype=np.int64))
 
     def step(
-        self, code: Assembler, pixels: Sequence[Load], channels: Sequence[Load], add: Accumulate, constant: str
+        self,
+        code: Assembler,
+        pixels: Sequence[Load],
+        channels: Sequence[Load],
+        add: Accumulate,
+        constant: str,
     ) -> None:
         weights, inputs = [load(0) for load in channels], [load(0) for load in pixels]
         for pixel, word in enumerate(inputs):
@@ -142,18 +157,29 @@ class Plain(Product):
     def _halves(self, code: Assembler, word: Register, constant: str) -> tuple[Register, Register]:
         if not self.offset:
             return _even(code, word), _odd(code, word)
-        return code.op("sxtab16 {d}, {1}, {0}", word, constant), code.op("sxtab16 {d}, {1}, {0}, ror #8", word, constant)
+        return code.op("sxtab16 {d}, {1}, {0}", word, constant), code.op(
+            "sxtab16 {d}, {1}, {0}, ror #8", word, constant
+        )
 
     def _inputs(self, code: Assembler, load: Load) -> tuple[Register, Register]:
         word = load(0)
         return _even(code, word), _odd(code, word)
 
     def step(
-        self, code: Assembler, pixels: Sequence[Load], channels: Sequence[Load], add: Accumulate, constant: str
+        self,
+        code: Assembler,
+        pixels: Sequence[Load],
+        channels: Sequence[Load],
+        add: Accumulate,
+        constant: str,
     ) -> None:
         # The smaller side of the tile stays in registers while the other passes through.
-        held_inputs = [self._inputs(code, load) for load in pixels] if len(pixels) < len(channels) else None
-        held_weights = None if held_inputs else [self._halves(code, load(0), constant) for load in channels]
+        held_inputs = (
+            [self._inputs(code, load) for load in pixels] if len(pixels) < len(channels) else None
+        )
+        held_weights = (
+            None if held_inputs else [self._halves(code, load(0), constant) for load in channels]
+        )
         for channel, load in enumerate(channels if held_inputs else ()):
             weights = self._halves(code, load(0), constant)
             for pixel, inputs in enumerate(held_inputs or ()):
@@ -194,10 +220,17 @@ class Nibbles(Product):
         return 0xF0F0F0F0
 
     def step(
-        self, code: Assembler, pixels: Sequence[Load], channels: Sequence[Load], add: Accumulate, constant: str
+        self,
+        code: Assembler,
+        pixels: Sequence[Load],
+        channels: Sequence[Load],
+        add: Accumulate,
+        constant: str,
     ) -> None:
         for offset, shifted in ((0, ""), (4, ", lsl #4")):
-            inputs = [Plain()._inputs(code, lambda _, load=load, at=offset: load(at)) for load in pixels]  # type: ignore[misc]
+            inputs = [
+                Plain()._inputs(code, lambda _, load=load, at=offset: load(at)) for load in pixels
+            ]  # type: ignore[misc]
             for channel, load in enumerate(channels):
                 word = code.op(f"and {{d}}, {{1}}, {{0}}{shifted}", load(0), constant)
                 for half, weights in enumerate((_even(code, word), _odd(code, word))):

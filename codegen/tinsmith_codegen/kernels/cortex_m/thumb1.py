@@ -40,28 +40,61 @@ def _products(total: str, value: str, weights: str) -> list[str]:
 
 
 def _routine(
-    name: str, start: list[str], step: Callable[[int], list[str]], turn_end: list[str], end: list[str], steps: int, pair_bytes: int
+    name: str,
+    start: list[str],
+    step: Callable[[int], list[str]],
+    turn_end: list[str],
+    end: list[str],
+    steps: int,
+    pair_bytes: int,
 ) -> tuple[Routine, int]:
     """Also the instructions in one call. r0 walks the pairs, and r12 holds their end."""
-    unroll = max(n for n in range(1, _LONGEST_UNROLL + 1) if steps % n == 0 and len(step(0)) * n <= 180)
+    unroll = max(
+        n for n in range(1, _LONGEST_UNROLL + 1) if steps % n == 0 and len(step(0)) * n <= 180
+    )
     body = [line for index in range(unroll) for line in step(index)]
     opening = ["push {r2, r4-r7, lr}", *start]
     if steps > unroll:
         opening[1:1] = [*_literal("r3", steps * pair_bytes), "adds r3, r0", "mov r12, r3"]
         body += [*(line.format(4 * unroll) for line in turn_end), "cmp r0, r12", "beq 2f", "b 1b"]
     closing = [*end, "pop {r4-r7, pc}"]
-    lines = [*(f"    {line}" for line in opening), "1:", *(f"    {line}" for line in body), "2:", *(f"    {line}" for line in closing)]
-    routine = Routine(name, _PARAMETERS, Code("assembly.j2", {"lines": lines}), 2 * len(lines), is_assembly=True)
+    lines = [
+        *(f"    {line}" for line in opening),
+        "1:",
+        *(f"    {line}" for line in body),
+        "2:",
+        *(f"    {line}" for line in closing),
+    ]
+    routine = Routine(
+        name, _PARAMETERS, Code("assembly.j2", {"lines": lines}), 2 * len(lines), is_assembly=True
+    )
     return routine, len(opening) + len(body) * (steps // unroll) + len(closing)
 
 
 def _one_pixel(steps: int, widened: bool) -> tuple[Routine, int]:
     def step(index: int) -> list[str]:
-        unpack = ["ldm r1!, {r4}", "lsrs r5, r4, #8", "ands r4, r6", "ands r5, r6", "add r4, lr", "add r5, lr"]
+        unpack = [
+            "ldm r1!, {r4}",
+            "lsrs r5, r4, #8",
+            "ands r4, r6",
+            "ands r5, r6",
+            "add r4, lr",
+            "add r5, lr",
+        ]
         weights = ["ldm r1!, {r4, r5}"] if widened else unpack
-        return [*weights, "ldm r0!, {r2, r3}", *_products("r7", "r2", "r4"), *_products("r7", "r3", "r5")]
+        return [
+            *weights,
+            "ldm r0!, {r2, r3}",
+            *_products("r7", "r2", "r4"),
+            *_products("r7", "r3", "r5"),
+        ]
 
-    constants = [*_literal("r6", 0x00800080), "negs r6, r6", "mov lr, r6", *_literal("r6", 0x00FF00FF)]
+    constants = [
+        *_literal("r6", 0x00800080),
+        "negs r6, r6",
+        "mov lr, r6",
+        *_literal("r6", 0x00FF00FF),
+    ]
     start = [*([] if widened else constants), "movs r7, #0"]
     return _routine("dot_one", start, step, [], ["pop {r0}", "str r7, [r0]"], steps, 8)
 
@@ -73,20 +106,38 @@ def _four_pixels(steps: int, widened: bool) -> tuple[Routine, int]:
         lines = []
         for pair in (0, 1):
             at = 4 * index + pair
-            unpack = [f"ldrb r2, [r1, #{at + 2}]", f"ldrb r1, [r1, #{at}]", "subs r2, #128", "lsls r2, #16", "adds r1, r2", "subs r1, #128"]
-            lines += ["mov r1, lr", *([f"ldr r1, [r1, #{8 * index + 4 * pair}]"] if widened else unpack)]
+            unpack = [
+                f"ldrb r2, [r1, #{at + 2}]",
+                f"ldrb r1, [r1, #{at}]",
+                "subs r2, #128",
+                "lsls r2, #16",
+                "adds r1, r2",
+                "subs r1, #128",
+            ]
+            lines += [
+                "mov r1, lr",
+                *([f"ldr r1, [r1, #{8 * index + 4 * pair}]"] if widened else unpack),
+            ]
             for first, second in (("r4", "r5"), ("r6", "r7")):
-                lines += ["ldm r0!, {r2, r3}", *_products(first, "r2", "r1"), *_products(second, "r3", "r1")]
+                lines += [
+                    "ldm r0!, {r2, r3}",
+                    *_products(first, "r2", "r1"),
+                    *_products(second, "r3", "r1"),
+                ]
         return lines
 
     start = ["mov lr, r1", *(f"movs r{number}, #0" for number in range(4, 8))]
     turn_end = ["movs r1, #{}", *["add lr, r1"] * (1 + widened)]
-    return _routine("dot_four", start, step, turn_end, ["pop {r0}", "stm r0!, {r4-r7}"], steps, 8 * _PIXELS)
+    return _routine(
+        "dot_four", start, step, turn_end, ["pop {r0}", "stm r0!, {r4-r7}"], steps, 8 * _PIXELS
+    )
 
 
 def _packed(weights: Array, widened: bool) -> Array:
     if widened:
-        return np.asarray(weights[:, 1::2] + (weights[:, ::2].astype(np.int32) << 16)).astype(np.uint32)
+        return np.asarray(weights[:, 1::2] + (weights[:, ::2].astype(np.int32) << 16)).astype(
+            np.uint32
+        )
     steps = (weights + 128).reshape(len(weights), -1, _STEP)[..., _BYTE_ORDER]
     return np.ascontiguousarray(steps, np.uint8).view(np.uint32)
 
@@ -99,9 +150,26 @@ def _kernel(layout: Layout, widened: bool) -> Kernel:
     (one, one_cost), (four, four_cost) = _one_pixel(steps, widened), _four_pixels(steps, widened)
     has_four = dims.upper(work.window.pixels) > 2
     finish = Finish.of(work.finish, DType.INT32, work.output.dtype)
-    constants = {"weights": _packed(arranged, widened), **finish.constants, "bias": work.folded_bias.astype(np.int32)}
-    signature = ["const int8_t *windows", f"{work.output.dtype.c_type} *output", "int pixels", *parameters(constants), "int32_t *pairs"]
-    values = {"layout": layout, "finish": finish, "channels": channels, "words": steps << widened, "one": one, "four": has_four and four}
+    constants = {
+        "weights": _packed(arranged, widened),
+        **finish.constants,
+        "bias": work.folded_bias.astype(np.int32),
+    }
+    signature = [
+        "const int8_t *windows",
+        f"{work.output.dtype.c_type} *output",
+        "int pixels",
+        *parameters(constants),
+        "int32_t *pairs",
+    ]
+    values = {
+        "layout": layout,
+        "finish": finish,
+        "channels": channels,
+        "words": steps << widened,
+        "one": one,
+        "four": has_four and four,
+    }
     helpers = [one, *[four] * has_four]
 
     def cycles(pixels: int) -> float:
@@ -111,7 +179,12 @@ def _kernel(layout: Layout, widened: bool) -> Kernel:
 
     tile = Tile(
         f"thumb1_{'words' if widened else 'bytes'}",
-        Routine("dot", ", ".join(signature), Code("cortex_m/thumb1_dot.c.j2", values), 400 + sum(r.code_bytes for r in helpers)),
+        Routine(
+            "dot",
+            ", ".join(signature),
+            Code("cortex_m/thumb1_dot.c.j2", values),
+            400 + sum(r.code_bytes for r in helpers),
+        ),
         {name: data.reshape(work.groups, -1) for name, data in constants.items()},
         cycles,
         _PIXELS,

@@ -64,7 +64,10 @@ class TileWriter(ABC):
             for first in range(group, group + self.channels, self.shape.channels):
                 block = slice(first, min(first + self.shape.channels, group + self.channels))
                 parts += [] if start is None else [words([start[block]])]
-                parts += [np.ascontiguousarray(packed[block].swapaxes(0, 1)).view(np.uint32), ends[block]]
+                parts += [
+                    np.ascontiguousarray(packed[block].swapaxes(0, 1)).view(np.uint32),
+                    ends[block],
+                ]
         return np.concatenate([part.ravel() for part in parts]).reshape(self.work.groups, -1)
 
     def tile(self, name: str, packed: Array, features: tuple[str, ...]) -> Tile:
@@ -84,7 +87,9 @@ class TileWriter(ABC):
         overhead = code.cycles + 14 + 6 * len(shape.pixels)
         for pixels in shape.pixels:
             code.cycles = 0
-            self._pixel_loop(pixels, blocks, rest, shape.unroll if not costs else min(shape.unroll, 2))
+            self._pixel_loop(
+                pixels, blocks, rest, shape.unroll if not costs else min(shape.unroll, 2)
+            )
             costs[pixels] = code.cycles
         code.leave(FRAME)
 
@@ -96,7 +101,9 @@ class TileWriter(ABC):
             return total
 
         source, output = self.work.input.dtype.c_type, self.work.output.dtype.c_type
-        parameters = f"const {source} *windows, {output} *output, int pixels, const uint32_t *stream"
+        parameters = (
+            f"const {source} *windows, {output} *output, int pixels, const uint32_t *stream"
+        )
         return Tile(
             f"{name}_{shape.pixels[0]}x{shape.channels}x{shape.unroll}_{self.finish.name}",
             code.routine("dot", parameters),
@@ -131,7 +138,9 @@ class TileWriter(ABC):
             self._block(pixels, rest, 1 if blocks else unroll, loops=False)
         code.flush()
         output = code.load("ldr", "sp", OUTPUT)
-        code.add(output, output, (pixels * dims.upper(self.layout.output_stride) - self.channels) * size)
+        code.add(
+            output, output, (pixels * dims.upper(self.layout.output_stride) - self.channels) * size
+        )
         code.store("str", output, "sp", OUTPUT)
         code.add(self.windows, self.windows, pixels * self.pixel_bytes)
         code.branch("", f"{top}b")
@@ -141,7 +150,10 @@ class TileWriter(ABC):
         code, finish, dtype = self.code, self.finish, self.work.output.dtype
         accumulators = self.accumulators(pixels, channels)
         self.sums(accumulators, unroll)
-        pixel_bytes, width = dims.upper(self.layout.output_stride) * dtype.size, 4 * len(finish.columns)
+        pixel_bytes, width = (
+            dims.upper(self.layout.output_stride) * dtype.size,
+            4 * len(finish.columns),
+        )
         output = code.load("ldr", "sp", OUTPUT)
         for channel in range(channels):
             known = finish.load(code, self.stream, 4 + channel * width)
@@ -149,7 +161,9 @@ class TileWriter(ABC):
                 code.advance(self.stream, channels * width)
             for pixel in range(pixels):
                 value = finish.apply(code, accumulators[pixel][channel], known)
-                code.store(store_mnemonic(dtype), value, output, pixel * pixel_bytes + channel * dtype.size)
+                code.store(
+                    store_mnemonic(dtype), value, output, pixel * pixel_bytes + channel * dtype.size
+                )
         end = code.load("ldr", "sp", STREAM_END) if loops else None
         code.add(output, output, channels * dtype.size)
         code.store("str", output, "sp", OUTPUT)

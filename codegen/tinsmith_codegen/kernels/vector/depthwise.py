@@ -40,14 +40,27 @@ def depthwise(work: Depthwise, target: Target) -> Iterator[Kernel]:
         weights = weights.astype(np.int16)
         weights = weights.view(np.uint16).astype(np.uint32) if unit.family == "x86" else weights
     words = finish.blocks(lanes.reshape(-1, unit.lanes))
-    halves = [np.ascontiguousarray(part).reshape(len(starts), -1).view(np.uint8) for part in (words, weights)]
+    halves = [
+        np.ascontiguousarray(part).reshape(len(starts), -1).view(np.uint8)
+        for part in (words, weights)
+    ]
     stream = np.hstack([*halves, halves[0][:, : -halves[1].shape[1] % 4] * 0]).view(np.uint32)
-    values = {"work": work, "unit": unit, "finish": finish, "tiles": tiles, "parts": parts, "block_words": stream.shape[1]}
+    values = {
+        "work": work,
+        "unit": unit,
+        "finish": finish,
+        "tiles": tiles,
+        "parts": parts,
+        "block_words": stream.shape[1],
+    }
     per_output = work.window.taps * (1 + (0.5 + 2 / pixels) / parts) + (3 if work.is_float else 10)
     yield unit.adopt(
         Kernel(
             f"depthwise_{pixels}",
-            Code("vector/depthwise.c.j2", values | {"uses": uses, "weight": DType.of(weights.dtype).c_type}),
+            Code(
+                "vector/depthwise.c.j2",
+                values | {"uses": uses, "weight": DType.of(weights.dtype).c_type},
+            ),
             {"input": work.read_input(), "output": work.write_output(), "stream": Constant(stream)},
             cycles=dims.upper(work.window.pixels) * len(starts) * parts * per_output / unit.issue,
             rows=rows.out,

@@ -45,7 +45,13 @@ class Style:
 def _style(work: Convolution, unit: Unit) -> Style | None:
     if work.is_float:
         by_lane = unit.family == "neon"
-        return Style("float_lanes" if by_lane else "floats", DType.FLOAT32, DType.FLOAT32, 1, 4 if by_lane else 1)
+        return Style(
+            "float_lanes" if by_lane else "floats",
+            DType.FLOAT32,
+            DType.FLOAT32,
+            1,
+            4 if by_lane else 1,
+        )
     are_bytes = work.input.dtype is DType.INT8 and work.weight_offset == 0
     if unit.family == "x86":
         if are_bytes and unit.dots_bytes:
@@ -79,7 +85,9 @@ def _shapes(style: Style, unit: Unit, pixels: int, vectors: int) -> Iterator[Sha
                 yield Shape(height, width)
 
 
-def _cycles(style: Style, unit: Unit, shape: Shape, groups: int, vectors: int, pixels: int) -> float:
+def _cycles(
+    style: Style, unit: Unit, shape: Shape, groups: int, vectors: int, pixels: int
+) -> float:
     def block(height: int, width: int) -> float:
         loads = width / style.parts + height / style.span + 2 * height * (style.name == "pairs")
         products = height * width * style.instructions
@@ -87,14 +95,26 @@ def _cycles(style: Style, unit: Unit, shape: Shape, groups: int, vectors: int, p
             step = max(products + 0.3 * loads, loads, _LATENCY * unit.issue)
         else:
             step = products + loads + 1
-        return (groups * step + height * width * (3 if style.strip is DType.FLOAT32 else 9) + 8) / unit.issue
+        return (
+            groups * step + height * width * (3 if style.strip is DType.FLOAT32 else 9) + 8
+        ) / unit.issue
 
     height = shape.pixels if pixels >= shape.pixels else 1
     blocks, rest = divmod(vectors, shape.vectors)
-    return math.ceil(pixels / height) * (blocks * block(height, shape.vectors) + (block(height, rest) if rest else 0))
+    return math.ceil(pixels / height) * (
+        blocks * block(height, shape.vectors) + (block(height, rest) if rest else 0)
+    )
 
 
-def _stream(work: Convolution, layout: Layout, style: Style, finish: Finish, unit: Unit, shape: Shape, vectors: int) -> Array:
+def _stream(
+    work: Convolution,
+    layout: Layout,
+    style: Style,
+    finish: Finish,
+    unit: Unit,
+    shape: Shape,
+    vectors: int,
+) -> Array:
     """Block by block: each vector's finishing rows, then the weights group by group."""
     arranged = layout.arrange(work.weights).astype(style.weight.numpy)
     arranged = np.append(arranged, np.zeros_like(arranged[:1]), 0)
@@ -106,12 +126,17 @@ def _stream(work: Convolution, layout: Layout, style: Style, finish: Finish, uni
             weights = arranged[block.ravel()].reshape(block.size, -1, style.group).swapaxes(0, 1)
             if style.name == "pairs":
                 weights = weights.reshape(len(weights), -1, 8, 2, 2).swapaxes(2, 3)
-            parts += (np.ascontiguousarray(part).view(np.uint8).ravel() for part in (finish.blocks(block), weights))
+            parts += (
+                np.ascontiguousarray(part).view(np.uint8).ravel()
+                for part in (finish.blocks(block), weights)
+            )
     return np.concatenate(parts).view(np.uint32).reshape(work.groups, -1)
 
 
 def _gather(layout: Layout, style: Style, unit: Unit) -> Gather:
-    plain = strips.plain_gather(layout, style.strip, style.input_offset, max(2 * unit.lanes * (unit.lanes > 1), 1))
+    plain = strips.plain_gather(
+        layout, style.strip, style.input_offset, max(2 * unit.lanes * (unit.lanes > 1), 1)
+    )
     if style.strip is layout.convolution.input.dtype:
         return plain
     values = {"layout": layout, "widens": style.strip is DType.INT16, "lanes": unit.lanes}
@@ -128,21 +153,41 @@ def convolution(work: Convolution, target: Target) -> Iterator[Kernel]:
     count, line = work.channels // work.groups, max(dims.upper(layout.along.out), 1)
     vectors = strips.round_up(-(-count // unit.lanes), style.parts)
     groups = layout.runs * layout.run_length // style.group
-    shape = min(_shapes(style, unit, line, vectors), key=lambda s: _cycles(style, unit, s, groups, vectors, line))
+    shape = min(
+        _shapes(style, unit, line, vectors),
+        key=lambda s: _cycles(style, unit, s, groups, vectors, line),
+    )
     # A strip is passed over once for each block of channels, so even a direct one should stay cached.
     most = replace(layout, order=Order.ROWS if layout.order is Order.DIRECT else layout.order)
     fitting = most.sized(shape.pixels, unit.strip_bytes // style.strip.size).pixels
     strip_count = -(-line // max(fitting, 4 * shape.pixels * (not target.is_microcontroller)))
-    layout = replace(layout, pixels=min(strips.round_up(-(-line // strip_count), shape.pixels), line))
+    layout = replace(
+        layout, pixels=min(strips.round_up(-(-line // strip_count), shape.pixels), line)
+    )
     stream = _stream(work, layout, style, finish, unit, shape, vectors)
     signature = f"const {style.strip.c_type} *windows, {finish.dtype.c_type} *output, int pixels, const uint32_t *stream"
-    values = {"layout": layout, "style": style, "finish": finish, "unit": unit, "shape": shape, "channels": count, "vectors": vectors}
-    size = 200 + 12 * (shape.pixels + 1) * shape.vectors * (4 + 3 * style.span) * (1 + bool(vectors % shape.vectors))
+    values = {
+        "layout": layout,
+        "style": style,
+        "finish": finish,
+        "unit": unit,
+        "shape": shape,
+        "channels": count,
+        "vectors": vectors,
+    }
+    size = 200 + 12 * (shape.pixels + 1) * shape.vectors * (4 + 3 * style.span) * (
+        1 + bool(vectors % shape.vectors)
+    )
     # Weights that are read once for a few pixels come from beyond the first cache.
     fetch = stream[0].nbytes / 32 * (not target.is_microcontroller)
     tile = Tile(
         f"{style.name}_{shape.pixels}x{shape.vectors}",
-        Routine("dot", signature + ", const float *residual" * bool(work.residual), Code("vector/dot.c.j2", values), size),
+        Routine(
+            "dot",
+            signature + ", const float *residual" * bool(work.residual),
+            Code("vector/dot.c.j2", values),
+            size,
+        ),
         {"stream": stream},
         lambda pixels: _cycles(style, unit, shape, groups, vectors, pixels) + fetch,
         shape.pixels,
@@ -154,13 +199,25 @@ def convolution(work: Convolution, target: Target) -> Iterator[Kernel]:
 def matmul(work: MatMul, target: Target) -> Iterator[Kernel]:
     unit = unit_of(target)
     if isinstance(work.finish, Clamp):
-        shape = Shape(4 if unit.registers > 8 else 2, min(unit.registers // 8 + (unit.registers == 8), -(-dims.upper(work.columns) // unit.lanes)))
+        shape = Shape(
+            4 if unit.registers > 8 else 2,
+            min(
+                unit.registers // 8 + (unit.registers == 8),
+                -(-dims.upper(work.columns) // unit.lanes),
+            ),
+        )
         finish = Finish(DType.FLOAT32, 0, work.finish.low, work.finish.high, None, np.zeros(0))
-        code = Code("vector/matmul.c.j2", {"work": work, "unit": unit, "shape": shape, "finish": finish})
-    elif unit.family != "scalar" and work.left.dtype is DType.INT8 and dims.upper(work.depth) < 2**15:
+        code = Code(
+            "vector/matmul.c.j2", {"work": work, "unit": unit, "shape": shape, "finish": finish}
+        )
+    elif (
+        unit.family != "scalar" and work.left.dtype is DType.INT8 and dims.upper(work.depth) < 2**15
+    ):
         finish_in_c = ScalarFinish.of(work.finish, DType.INT32, DType.INT8)
         code = Code("vector/matmul_int8.c.j2", {"work": work, "unit": unit, "finish": finish_in_c})
     else:
         return
     cycles = work.macs * 1.5 / unit.lanes / unit.issue
-    yield unit.adopt(Kernel("matmul", code, work.operands(), cycles, work.rows, macs=work.macs, code_bytes=1200))
+    yield unit.adopt(
+        Kernel("matmul", code, work.operands(), cycles, work.rows, macs=work.macs, code_bytes=1200)
+    )

@@ -27,12 +27,19 @@ def floats(work: Map, target: Target) -> Iterator[Kernel]:
 
 
 def _integers(
-    work: QuantizedAdd | QuantizedMultiply, unit: Unit, name: str, result: str, zero_point: int, instructions: int
+    work: QuantizedAdd | QuantizedMultiply,
+    unit: Unit,
+    name: str,
+    result: str,
+    zero_point: int,
+    instructions: int,
 ) -> Kernel:
     """`result` is a C expression of the inputs `x0` and `x1`, to which the zero point is added."""
     finish = Finish(work.output.dtype, zero_point, *work.limits, None, np.zeros(0))
     cycles = (instructions + 6) / unit.lanes / unit.issue
-    kernel = map_kernel(work, name, "vector/map_integers.c.j2", cycles, unit=unit, result=result, finish=finish)
+    kernel = map_kernel(
+        work, name, "vector/map_integers.c.j2", cycles, unit=unit, result=result, finish=finish
+    )
     return unit.adopt(replace(kernel, code_bytes=200 + 24 * instructions))
 
 
@@ -63,7 +70,10 @@ def add(work: QuantizedAdd, target: Target) -> Iterator[Kernel]:
     largest = 2**30 - 1 if work.output.dtype is DType.INT16 else 255 << work.left_shift
     first, second, last = (uniform(unit, scale, largest) for scale in work.scales)
     if first and second and last:
-        a, b = (s.of(_times(_centred(work, n), 2**work.left_shift)) for n, s in enumerate((first, second)))
+        a, b = (
+            s.of(_times(_centred(work, n), 2**work.left_shift))
+            for n, s in enumerate((first, second))
+        )
         total = f"tin_vi_{'sub' if work.subtracts else 'add'}({a}, {b})"
         yield _integers(work, unit, "add_exact", last.of(total), work.output.zero_point, 24)
 
@@ -82,6 +92,13 @@ def lookup(work: Lookup, target: Target) -> Iterator[Kernel]:
     unit, flips = unit_of(target), flips_sign_bit(work)
     if unit.looks_up or (flips and unit.lanes > 1):
         cycles = (3 if flips else 24) / (4 * unit.lanes)
-        kernel = map_kernel(work.layout, "flip" if flips else "lookup", "vector/lookup.c.j2", cycles, unit=unit, flips=flips)
+        kernel = map_kernel(
+            work.layout,
+            "flip" if flips else "lookup",
+            "vector/lookup.c.j2",
+            cycles,
+            unit=unit,
+            flips=flips,
+        )
         table = {} if flips else {"table": Constant(np.array(work.table).view(np.uint8))}
         yield unit.adopt(replace(kernel, arguments={**kernel.arguments, **table}))

@@ -23,21 +23,33 @@ class Rescaling:
         return f"{self.function}({', '.join([value, *(f'tin_vi_splat({n})' for n in self.rows[:, 0])])})"
 
 
-def rescaling(unit: Unit, finish: Requantize, largest: Array, fixed: Array | None = None) -> Rescaling | None:
+def rescaling(
+    unit: Unit, finish: Requantize, largest: Array, fixed: Array | None = None
+) -> Rescaling | None:
     """`largest` bounds each channel's sums. `fixed` is a masked array of outputs that never vary."""
     varies = np.ones(len(largest), bool) if fixed is None else np.ma.getmaskarray(fixed)
     if unit.family != "x86":
         varies = np.ones_like(varies)
     shift = np.where(varies, finish.shift, -2)
     left, right = np.maximum(shift, 0), np.maximum(-shift, 0)
-    multiplier = (finish.short_multiplier << 16 if finish.rounds_once else finish.multiplier) * varies
+    multiplier = (
+        finish.short_multiplier << 16 if finish.rounds_once else finish.multiplier
+    ) * varies
     largest, least = (largest * varies).astype(float), right.min()
     if largest.max() >= 2**31 or (finish.rounds_once and least < 2):
         return None
-    kind = "_once" if finish.rounds_once else "_positive" if finish.drops_negatives and least >= 2 else ""
+    kind = (
+        "_once"
+        if finish.rounds_once
+        else "_positive"
+        if finish.drops_negatives and least >= 2
+        else ""
+    )
     if unit.family != "x86":
         kind = kind or ("_signed" if least >= 1 else "")
-        return Rescaling(f"tin_vi_rescale{kind}", np.stack([multiplier, -right, *[left] * (not kind)]))
+        return Rescaling(
+            f"tin_vi_rescale{kind}", np.stack([multiplier, -right, *[left] * (not kind)])
+        )
     right = right - bool(kind)
     half = 1 << right >> 1
     if fixed is not None:
@@ -46,7 +58,9 @@ def rescaling(unit: Unit, finish: Requantize, largest: Array, fixed: Array | Non
         return Rescaling(f"tin_vi_rescale{kind}", np.stack([multiplier, half, right]))
     if (largest * 2.0 ** (left + 1)).max() >= 2**31:
         return None
-    return Rescaling("tin_vi_rescale", np.stack([multiplier, half, right, left + 1, 31 + (right == 0)]))
+    return Rescaling(
+        "tin_vi_rescale", np.stack([multiplier, half, right, left + 1, 31 + (right == 0)])
+    )
 
 
 def uniform(unit: Unit, scale: Scale, largest: int) -> Rescaling | None:
@@ -81,11 +95,20 @@ def finish_of(work: Contraction, unit: Unit, input_offset: int = 0) -> Finish | 
     if not unit.takes_integers or dtype is DType.UINT8 or work.input.dtype is DType.UINT8:
         return None
     if finish is None:
-        return Finish(dtype, 0, *dtype.limits, None, bias[None].astype(np.int32)) if work.fits() else None
+        return (
+            Finish(dtype, 0, *dtype.limits, None, bias[None].astype(np.int32))
+            if work.fits()
+            else None
+        )
     low, high = work.sum_bounds
     ends = [finish(np.clip(end, -(2**31), 2**31 - 1)) for end in (low, high)]
     largest = np.maximum(-low, high)
-    scaling = rescaling(unit, finish, largest, np.ma.masked_array(ends[0], (ends[0] != ends[1]) | (largest >= 2**31)))
+    scaling = rescaling(
+        unit,
+        finish,
+        largest,
+        np.ma.masked_array(ends[0], (ends[0] != ends[1]) | (largest >= 2**31)),
+    )
     if scaling is None:
         return None
     words = np.vstack([bias, scaling.rows]).astype(np.int32)

@@ -20,7 +20,9 @@ def _recoded(kernel: Kernel, unit: Unit, name: str, **values: object) -> Kernel:
     """The portable kernel's arguments, with vector code."""
     code = Code(f"vector/{name}.c.j2", {**kernel.body.values, "unit": unit, **values})
     cycles = kernel.cycles / unit.lanes / unit.issue / 2
-    return unit.adopt(replace(kernel, name=name, body=code, cycles=cycles, code_bytes=2 * kernel.code_bytes))
+    return unit.adopt(
+        replace(kernel, name=name, body=code, cycles=cycles, code_bytes=2 * kernel.code_bytes)
+    )
 
 
 @VECTOR.offers(Pool)

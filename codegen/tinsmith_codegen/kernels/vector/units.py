@@ -37,7 +37,9 @@ class Unit:
     def adopt(self, kernel: Kernel) -> Kernel:
         is_small = self.family in ("helium", "scalar")
         stack = kernel.stack_bytes + (96 if is_small else 512)
-        return replace(kernel, name=f"{self.name}_{kernel.name}", headers=(self.header,), stack_bytes=stack)
+        return replace(
+            kernel, name=f"{self.name}_{kernel.name}", headers=(self.header,), stack_bytes=stack
+        )
 
 
 def unit_of(target: Target) -> Unit:
@@ -48,7 +50,16 @@ def unit_of(target: Target) -> Unit:
         return Unit("avx2", "x86", 8, 16, 2, 24576)
     if target.has("neon"):
         is_64_bit, dots = target.architecture is Architecture.AARCH64, target.has("dotprod")
-        return Unit("dotprod" if dots else "neon", "neon", 4, 16 << is_64_bit, 1 + dots, 16384, dots, is_64_bit)
+        return Unit(
+            "dotprod" if dots else "neon",
+            "neon",
+            4,
+            16 << is_64_bit,
+            1 + dots,
+            16384,
+            dots,
+            is_64_bit,
+        )
     if target.has("helium"):
         return Unit("helium", "helium", 4, 8, 1, 1024)
     if target.has("fpu"):

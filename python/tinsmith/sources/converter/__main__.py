@@ -17,7 +17,12 @@ from tinsmith.sources.converter import graphs, keras_models, saved_models
 from tinsmith.sources.converter.source import Source
 from tinsmith_codegen.errors import Error
 
-_LOADERS = {"saved_model": saved_models.load, "keras": keras_models.load, "graph": graphs.load, "checkpoint": graphs.load}
+_LOADERS = {
+    "saved_model": saved_models.load,
+    "keras": keras_models.load,
+    "graph": graphs.load,
+    "checkpoint": graphs.load,
+}
 
 
 def _convert(source: Source, samples: list[dict[str, Any]] | None) -> bytes:
@@ -25,7 +30,10 @@ def _convert(source: Source, samples: list[dict[str, Any]] | None) -> bytes:
     failure: Exception | None = None
     for lowers_lists in (True, False):
         converter = source.converter()
-        converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS, tf.lite.OpsSet.SELECT_TF_OPS]
+        converter.target_spec.supported_ops = [
+            tf.lite.OpsSet.TFLITE_BUILTINS,
+            tf.lite.OpsSet.SELECT_TF_OPS,
+        ]
         converter._experimental_lower_tensor_list_ops = lowers_lists
         converter.allow_custom_ops = True
         if samples is not None:
@@ -37,7 +45,9 @@ def _convert(source: Source, samples: list[dict[str, Any]] | None) -> bytes:
             return bytes(converter.convert())
         except Exception as error:  # The converter refuses with many kinds of exception.
             failure = error
-    raise Error(f"the converter refused it ({_cause(failure)}). Replace that operation in the source model.")
+    raise Error(
+        f"the converter refused it ({_cause(failure)}). Replace that operation in the source model."
+    )
 
 
 def _cause(error: BaseException | None) -> str:
@@ -49,7 +59,10 @@ def _cause(error: BaseException | None) -> str:
 def _answer(request: SimpleNamespace) -> Any:
     source = _LOADERS[request.form](request)
     if request.task == "run":
-        return [{name: np.asarray(value) for name, value in source.run(*call).items()} for call in request.calls]
+        return [
+            {name: np.asarray(value) for name, value in source.run(*call).items()}
+            for call in request.calls
+        ]
     details = {"names": source.names, "layers": source.layers, "outputs": source.outputs}
     return {"model": _convert(source, request.samples), **details}
 
@@ -61,7 +74,9 @@ def main() -> None:
     except Error as error:
         answer = {"error": str(error)}
     except Exception as error:  # TensorFlow fails in many ways on a damaged model.
-        answer = {"error": f"TensorFlow cannot load it ({_cause(error)}). Check that the model is whole."}
+        answer = {
+            "error": f"TensorFlow cannot load it ({_cause(error)}). Check that the model is whole."
+        }
     exchange.write_bytes(pickle.dumps(answer))
     os._exit(0)  # TensorFlow takes long to shut down, and sometimes crashes as it does.
 

@@ -14,7 +14,19 @@ from tinsmith_codegen.errors import Error
 from tinsmith_codegen.ir.names import suggestion
 from tinsmith_codegen.ir.node_names import split_index
 
-_NOT_RESULTS = ("Const", "NoOp", "Placeholder", "Assert", "Assign", "Var", "Save", "Restore", "Read", "Exit", "NextIteration")
+_NOT_RESULTS = (
+    "Const",
+    "NoOp",
+    "Placeholder",
+    "Assert",
+    "Assign",
+    "Var",
+    "Save",
+    "Restore",
+    "Read",
+    "Exit",
+    "NextIteration",
+)
 _RUNS_PYTHON = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
 
 
@@ -44,27 +56,42 @@ def _freeze(definition: Any, prefix: str) -> None:
             if node.op == "ReadVariableOp":
                 node.op, node.attr["T"].type = "Identity", dtype
             else:
-                node.op, node.attr["Tparams"].type, node.attr["Tindices"].type = "Gather", dtype, indices
+                node.op, node.attr["Tparams"].type, node.attr["Tindices"].type = (
+                    "Gather",
+                    dtype,
+                    indices,
+                )
 
 
 def _ends(definition: Any) -> list[str]:
     used = {split_index(name.lstrip("^"))[0] for node in definition.node for name in node.input}
-    loose = (node for node in definition.node if node.name not in used and not node.op.startswith(_NOT_RESULTS))
+    loose = (
+        node
+        for node in definition.node
+        if node.name not in used and not node.op.startswith(_NOT_RESULTS)
+    )
     return [node.name for node in loose if not node.name.startswith(("save", "gradients"))]
 
 
 def _between(definition: Any, feed: list[str], fetch: list[str]) -> Any:
-    nodes, fed = {node.name: node for node in definition.node}, {split_index(name)[0] for name in feed}
+    nodes, fed = (
+        {node.name: node for node in definition.node},
+        {split_index(name)[0] for name in feed},
+    )
     for name in feed + fetch:
         if split_index(name)[0] not in nodes:
             raise Error(f"it has no tensor {name!r}. {suggestion(name, nodes)}")
-    needed = tf.compat.v1.graph_util.extract_sub_graph(definition, [*fed, *(split_index(n)[0] for n in fetch)])
+    needed = tf.compat.v1.graph_util.extract_sub_graph(
+        definition, [*fed, *(split_index(n)[0] for n in fetch)]
+    )
     for node in needed.node:
         node.device = ""
         if "_class" in node.attr:
             del node.attr["_class"]
         if node.op in _RUNS_PYTHON:
-            raise Error(f"its node {node.name!r} calls Python, which cannot be compiled. Feed its result instead.")
+            raise Error(
+                f"its node {node.name!r} calls Python, which cannot be compiled. Feed its result instead."
+            )
     return needed
 
 
@@ -75,7 +102,10 @@ def _placeholders_before(tensors: list[Any], fed: list[Any]) -> list[Any]:
         if (tensor := pending.pop()).ref() not in seen:
             seen.add(tensor.ref())
             found += [tensor] * (tensor.op.type == "Placeholder")
-            pending += [*tensor.op.inputs, *(t for op in tensor.op.control_inputs for t in (*op.inputs, *op.outputs))]
+            pending += [
+                *tensor.op.inputs,
+                *(t for op in tensor.op.control_inputs for t in (*op.inputs, *op.outputs)),
+            ]
     return sorted(found, key=lambda tensor: tensor.op._id)
 
 
@@ -84,21 +114,31 @@ def load(request: SimpleNamespace) -> Source:
     fetch = list(request.fetch) or _ends(definition)
     if not request.fetch and len(fetch) != 1:
         placeholders = [node.name for node in definition.node if node.op == "Placeholder"]
-        raise Error(f"name its outputs with --fetch. The candidates are {fetch[:20]}, and for --feed {placeholders[:20]}.")
+        raise Error(
+            f"name its outputs with --fetch. The candidates are {fetch[:20]}, and for --feed {placeholders[:20]}."
+        )
     if request.form == "checkpoint":
         _freeze(definition, str(request.path).removesuffix(".meta"))
     with tf.Graph().as_default() as graph:
         tf.import_graph_def(_between(definition, feed, fetch), name="")
         outputs = [_tensor(graph, name) for name in fetch]
         inputs = {name: _tensor(graph, name) for name in feed}
-        inputs |= {tensor.op.name: tensor for tensor in _placeholders_before(outputs, list(inputs.values()))}
+        inputs |= {
+            tensor.op.name: tensor
+            for tensor in _placeholders_before(outputs, list(inputs.values()))
+        }
         # Ends of its own keep the converter from renaming or merging the user's.
         ins = {f"in{index:05}": name for index, name in enumerate(inputs)}
         outs = {f"out{index:05}": name for index, name in enumerate(fetch)}
     with tf.Graph().as_default() as wrapped:
-        feeds = [tf.compat.v1.placeholder(t.dtype, t.shape, plain) for plain, t in zip(ins, inputs.values(), strict=True)]
+        feeds = [
+            tf.compat.v1.placeholder(t.dtype, t.shape, plain)
+            for plain, t in zip(ins, inputs.values(), strict=True)
+        ]
         mapping = {tensor.name: own for tensor, own in zip(inputs.values(), feeds, strict=True)}
-        results = tf.import_graph_def(graph.as_graph_def(), mapping, [t.name for t in outputs], name="")
+        results = tf.import_graph_def(
+            graph.as_graph_def(), mapping, [t.name for t in outputs], name=""
+        )
         ends = [tf.identity(tensor, plain) for plain, tensor in zip(outs, results, strict=True)]
     session = tf.compat.v1.Session(graph=wrapped)
 

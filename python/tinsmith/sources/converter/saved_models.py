@@ -16,10 +16,14 @@ from tinsmith_codegen.errors import Error
 
 def load(request: SimpleNamespace) -> Source:
     path = str(request.path)
-    graphs = {frozenset(m.meta_info_def.tags): m for m in loader_impl.parse_saved_model(path).meta_graphs}
+    graphs = {
+        frozenset(m.meta_info_def.tags): m for m in loader_impl.parse_saved_model(path).meta_graphs
+    }
     tags = frozenset(request.tags or (next(iter(graphs)) if len(graphs) == 1 else ["serve"]))
     if tags not in graphs:
-        raise Error(f"it has no graph with the tags {sorted(tags)}. Give --tags as one of {list(map(sorted, graphs))}.")
+        raise Error(
+            f"it has no graph with the tags {sorted(tags)}. Give --tags as one of {list(map(sorted, graphs))}."
+        )
     keys = sorted(key for key in graphs[tags].signature_def if not key.startswith("__"))
     if not keys:
         raise Error("it has no signatures. Save it with tf.saved_model.save(..., signatures=...).")

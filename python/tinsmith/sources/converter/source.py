@@ -29,17 +29,27 @@ class Source:
 
 
 def of_function(
-    function: Callable[..., Sequence[Any]], inputs: Mapping[str, Any], outputs: Sequence[str], owner: Any
+    function: Callable[..., Sequence[Any]],
+    inputs: Mapping[str, Any],
+    outputs: Sequence[str],
+    owner: Any,
 ) -> Source:
     """Converts under plain names that sort in order, since the converter mangles others."""
     ins = {f"in{index:05}": name for index, name in enumerate(inputs)}
     outs = {f"out{index:05}": name for index, name in enumerate(outputs)}
-    specs = [tf.TensorSpec(t.shape, t.dtype, plain) for plain, t in zip(ins, inputs.values(), strict=True)]
-    traced = tf.function(lambda *arguments: dict(zip(outs, function(*arguments), strict=True)), autograph=False)
+    specs = [
+        tf.TensorSpec(t.shape, t.dtype, plain)
+        for plain, t in zip(ins, inputs.values(), strict=True)
+    ]
+    traced = tf.function(
+        lambda *arguments: dict(zip(outs, function(*arguments), strict=True)), autograph=False
+    )
     concrete = traced.get_concrete_function(*specs)
 
     def run(signature: str | None, values: Mapping[str, Any]) -> dict[str, Any]:
         results = concrete(*(tf.constant(values[name]) for name in inputs))
         return {name: results[plain] for plain, name in outs.items()}
 
-    return Source(lambda: tf.lite.TFLiteConverter.from_concrete_functions([concrete], owner), run, ins | outs)
+    return Source(
+        lambda: tf.lite.TFLiteConverter.from_concrete_functions([concrete], owner), run, ins | outs
+    )
