@@ -67,7 +67,7 @@ def emulated(linked: Firmware) -> Channel:
         if board.flash is None:
             command = [*user_mode_command(board.target), str(path)]
         elif board.emulator == "rp2040py":
-            optional_module("rp2040py", "test", "Emulating a Pico")
+            optional_module("rp2040py", "pico", "Emulating a Pico")
             command = [sys.executable, "-P", "-m", "tinsmith.boards.pico_emulator", str(path)]
         else:
             loader = (

@@ -9,7 +9,7 @@ _CORE = ("cortex_m/tin_chip.h", "cortex_m/tin_start.c")
 _TICKING = (*_CORE, "cortex_m/tin_systick.c")
 _PINS = ("tx_pin", "rx_pin")
 _RP2 = ("uart", *_PINS, "crystal_hz", "pll_multiplier", "pll_divider_1", "pll_divider_2")
-_STM32 = ("uart", *_PINS, "pin_function", "pll_multiplier")
+_STM32 = ("uart", *_PINS, "pin_function")
 
 
 @dataclass(frozen=True)
@@ -24,10 +24,10 @@ class Family:
     """Of the register whose low 12 bits tell which chip this is."""
 
 
-def _stm32(series: str, id_address: int) -> Family:
+def _stm32(series: str, id_address: int, *settings: str) -> Family:
     return Family(
         (*_TICKING, "stm32/tin_stm32.h", f"stm32/tin_stm32{series}.c"),
-        _STM32,
+        (*_STM32, *settings),
         id_address=id_address,
     )
 
@@ -45,8 +45,8 @@ FAMILIES = {
     ),
     "nrf51": Family((*_CORE, "nrf/tin_nrf.c"), _PINS, {"nrf52": 0, "chip_has_vtor": 0}),
     "nrf52": Family((*_TICKING, "nrf/tin_nrf.c"), _PINS, {"nrf52": 1}),
-    "stm32f4": _stm32("f4", 0xE0042000),
-    "stm32l4": _stm32("l4", 0xE0042000),
+    "stm32f4": _stm32("f4", 0xE0042000, "pll_multiplier"),
+    "stm32l4": _stm32("l4", 0xE0042000, "pll_multiplier"),
     "stm32h7": _stm32("h7", 0x5C001000),
     "mps": Family((*_TICKING, "mps/tin_mps.c"), ("uart",)),
     "linux": Family(("linux/tin_linux.c",)),

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from tinsmith import verification
+from tinsmith.boards.board import Board, builtin_boards
+from tinsmith.boards.connect import Connection
 from tinsmith.boards.device import Device, Mode
 from tinsmith.measurement import Measurement, linked_report
 from tinsmith.runners.model import arrays_for
-from tinsmith.verification.cases import Case
+from tinsmith.verification import Case, Verdict
+from tinsmith_codegen.errors import Error
 from tinsmith_codegen.ir import Array
 
 if TYPE_CHECKING:
@@ -47,7 +51,42 @@ def measure(
     )
 
 
-def first_divergent_layer(
+def verify(build: Build, connection: Connection, cases: Sequence[Case], toolchain: str | None, **options: Any) -> Verdict:
+    """The outputs are the board's own. Inner tensors, for which it has no room, are emulated."""
+    verdict = verification.verify(
+        build,
+        cases,
+        load=lambda build: connection.open(build, toolchain),
+        load_inner=lambda build: build.load(toolchain, guarded=True),
+        **options,
+    )
+    outputs = {port.name for entry in build.interface.entry_points for port in entry.outputs}
+    if verdict.passed or verdict.differences[0].tensor not in outputs:
+        return verdict
+    first, names = verdict.differences[0], [case.name for case in cases]
+    last = names.index(first.case)
+    history = cases[last if options.get("reset_between") else 0 : last + 1]
+    try:
+        twin = replace(build, board=_emulated_twin(build))
+        with Connection(emulate=True).open(twin, toolchain) as ours, connection.open(build, toolchain) as theirs:
+            layer = _first_divergent_layer(build, (ours, theirs), history)
+    except Error as error:
+        return replace(verdict, notes=[*verdict.notes, f"the first wrong layer was not found: {error}"])
+    if layer is None:
+        return verdict
+    detail = f"the board first departs from its emulator here. At the output, {first.detail}"
+    return replace(verdict, differences=[replace(first, layer=layer, detail=detail), *verdict.differences[1:]])
+
+
+def _emulated_twin(build: Build) -> Board:
+    """A roomy board in QEMU that runs the same code. A Cortex-M3 runs that of an M0+."""
+    core = {"cortex-m0plus": "cortex-m3"}.get(build.report.target, build.report.target)
+    assert build.board is not None
+    boards = (b for b in builtin_boards().values() if b.target == core and b.family_name in ("mps", "linux"))
+    return replace(next(boards, build.board), target=build.report.target)
+
+
+def _first_divergent_layer(
     build: Build, devices: Sequence[Device], cases: Sequence[Case]
 ) -> str | None:
     """Each device keeps a running digest of its arena. The search narrows in on the last case."""

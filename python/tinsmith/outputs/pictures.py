@@ -13,7 +13,7 @@ from tinsmith.outputs.detections import Detection
 from tinsmith_codegen.errors import Error
 from tinsmith_codegen.ir.types import Array
 
-_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".bmp": "BMP"}
+FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".bmp": "BMP"}
 _SMALLEST_SIDE = 5
 
 
@@ -56,10 +56,10 @@ def output_picture(values: Array, source: Image.Image | None) -> tuple[Image.Ima
 
 
 def encode(picture: Image.Image, suffix: str) -> bytes:
-    if suffix.lower() not in _FORMATS:
-        raise Error(f"a picture's name must end in one of: {' '.join(_FORMATS)}")
+    if suffix.lower() not in FORMATS:
+        raise Error(f"a picture's name must end in one of: {' '.join(FORMATS)}")
     file = io.BytesIO()
-    picture.save(file, _FORMATS[suffix.lower()])
+    picture.save(file, FORMATS[suffix.lower()])
     return file.getvalue()
 
 

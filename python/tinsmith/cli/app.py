@@ -1,0 +1,236 @@
+"""The verbs and their own options."""
+
+import dataclasses
+import functools
+import inspect
+import os
+import signal
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import tinsmith
+from tinsmith.cli import terminal
+from tinsmith.cli.options import BuildOptions, DeviceOptions, InputOptions, Inputs, Json, ModelOptions, ReportFile, Texts
+
+_INTERNAL_FAULT = 3
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]})
+
+
+def main() -> None:
+    # As an exception, so that half-written output is rolled back.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    app(prog_name="tinsmith")
+
+
+def _verb(function: Callable[..., None]) -> Callable[..., None]:
+    """Registers a verb. A parameter that is a dataclass stands for all its fields."""
+    own = inspect.signature(function).parameters.values()
+    groups = {p.name: p.annotation for p in own if dataclasses.is_dataclass(p.annotation)}
+    fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
+    flat = [part.replace(kind=part.KEYWORD_ONLY) for p in own for part in (fields[p.name].values() if p.name in groups else [p])]
+
+    @functools.wraps(function)
+    def command(**values: Any) -> None:
+        grouped = {name: group(**{field: values.pop(field) for field in fields[name]}) for name, group in groups.items()}
+        try:
+            function(**grouped, **values)
+        except (BrokenPipeError, typer.Exit, typer.Abort):
+            raise
+        except Exception as error:
+            if os.environ.get("TINSMITH_TRACEBACK"):
+                raise
+            raise typer.Exit(_explain(error, values.get("as_json", False))) from None
+
+    command.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
+    return app.command(function.__name__.rstrip("_"))(command)
+
+
+def _explain(error: Exception, as_json: bool) -> int:
+    if isinstance(error, tinsmith.Error):
+        message, status = str(error), error.exit_status
+    elif isinstance(error, MemoryError):
+        message, status = "this machine ran out of memory. Use smaller shapes, or a larger machine.", 2
+    else:
+        remedy = "Please report it, with what TINSMITH_TRACEBACK=1 prints."
+        message, status = f"a fault in Tinsmith ({error!r}). {remedy}", _INTERNAL_FAULT
+    terminal.error(message)
+    if as_json:
+        terminal.print_json({"error": message, "exit_status": status})
+    return status
+
+
+def _version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"tinsmith {tinsmith.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _top(version: Annotated[bool, Option("--version", callback=_version, is_eager=True, help="Print the version.")] = False) -> None:
+    """Compiles a trained model into exact, fast, plain C for one processor."""
+
+
+@_verb
+def inspect_(
+    source: ModelOptions,
+    options: BuildOptions,
+    reading: InputOptions,
+    graph: Annotated[bool, Option("--graph", help="Print the typed graph as text.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Show inputs, outputs and layers, and what is unsupported and why."""
+    from tinsmith.cli import inspecting
+
+    inspecting.inspect(source, options, reading, graph, as_json)
+
+
+@_verb
+def compile_(
+    source: ModelOptions,
+    options: BuildOptions,
+    reading: InputOptions,
+    output: Annotated[Path | None, Option("--output", "-o", metavar="DIR", help="By default, build/NAME.")] = None,
+    format: Annotated[str, Option(metavar="FORMAT", help="c, firmware, cmake, arduino, zephyr or java.")] = "c",
+    main: Annotated[Path | None, Option(metavar="FILE.c", help="The firmware's main program.")] = None,
+    report: ReportFile = None,
+    as_json: Json = False,
+) -> None:
+    """Write the model as C, firmware or a library."""
+    from tinsmith.cli import compiling
+
+    compiling.compile(source, options, reading, output, format, main, report, as_json)
+
+
+@_verb
+def run(
+    source: ModelOptions,
+    inputs: Annotated[list[str], Argument(metavar="INPUT...", help="Files, folders or NAME=FILE.", show_default=False)],
+    options: BuildOptions,
+    device: DeviceOptions,
+    reading: InputOptions,
+    labels: Annotated[str | None, Option(metavar="FILE", help="Class names: a file, or a,b,c.")] = None,
+    top: Annotated[int, Option(min=1, metavar="N", help="How many classes to show.")] = 3,
+    threshold: Annotated[float, Option(metavar="SCORE", help="The least score of a detection.")] = 0.5,
+    output: Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="Save as .npz, .npy, or a picture.")] = None,
+    reset: Annotated[bool, Option("--reset", help="Reset the state before each input.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Run the model on the host, an emulated target or a board."""
+    from tinsmith.cli import running
+
+    display = running.Display(labels, top, threshold, output, as_json)
+    running.run(source, inputs, options, device, reading, reset, display)
+
+
+@_verb
+def verify(
+    source: ModelOptions,
+    options: BuildOptions,
+    device: DeviceOptions,
+    reading: InputOptions,
+    inputs: Inputs = None,
+    expect: Annotated[Path | None, Option(metavar="FILE.npz", help="Inputs with their right outputs.")] = None,
+    reference: Annotated[str | None, Option(metavar="NAME", help="tflite-micro, litert or tflite-runtime.")] = None,
+    count: Annotated[int, Option(min=1, metavar="N", help="How many random inputs.")] = 4,
+    seed: Annotated[int, Option(min=0, metavar="N", help="Of the random inputs.")] = 0,
+    reset: Annotated[bool, Option("--reset", help="Reset the state before each input.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Compare the build with the reference, tensor by tensor."""
+    from tinsmith.cli import verifying
+
+    plan = verifying.Plan(inputs or (), expect, reference, count, seed, reset)
+    verifying.verify(source, options, device, reading, plan, as_json)
+
+
+@_verb
+def bench(
+    source: ModelOptions,
+    options: BuildOptions,
+    device: DeviceOptions,
+    reading: InputOptions,
+    inputs: Inputs = None,
+    tradeoff: Annotated[bool, Option("--tradeoff", help="Show the choices between RAM and cycles.")] = False,
+    report: ReportFile = None,
+    as_json: Json = False,
+) -> None:
+    """Measure time or cycles, RAM and flash, by layer."""
+    from tinsmith.cli import benching
+
+    if tradeoff:
+        benching.tradeoff(source, options, reading, as_json)
+    else:
+        benching.bench(source, options, device, reading, inputs or (), report, as_json)
+
+
+@_verb
+def flash(
+    source: ModelOptions,
+    options: BuildOptions,
+    device: DeviceOptions,
+    reading: InputOptions,
+    drive: Annotated[Path | None, Option(metavar="DIR", help="The drive that the board shows.")] = None,
+    probe: Annotated[str | None, Option(metavar="ID", help="The debug probe.")] = None,
+    main: Annotated[Path | None, Option(metavar="FILE.c", help="The firmware's main program.")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Say what would be done.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Put the model on a board, and with --port or --host check its answers."""
+    from tinsmith.cli import flashing
+
+    flashing.flash(source, options, device, reading, flashing.Route(drive, probe, main, dry_run), as_json)
+
+
+@_verb
+def annotate(
+    model: Annotated[Path, Argument(metavar="MODEL", show_default=False)],
+    tensor: Annotated[str | None, Option(metavar="NAME", help="Work on this tensor.")] = None,
+    operator: Annotated[str | None, Option(metavar="NAME", help="Work on this operator.")] = None,
+    set_: Annotated[Texts, Option("--set", metavar="KEY=VALUE", help="JSON, text, or @FILE for bytes.")] = None,
+    remove: Annotated[Texts, Option(metavar="KEY", help="Remove this annotation.")] = None,
+    output: Annotated[Path | None, Option("--output", "-o", metavar="FILE.tflite", help="By default, the model itself.")] = None,
+    as_json: Json = False,
+) -> None:
+    """List, set and remove a model's annotations."""
+    from tinsmith.cli import annotating
+
+    annotating.annotate(model, tensor, operator, set_ or [], remove or [], output, as_json)
+
+
+@_verb
+def plugin(
+    source: ModelOptions,
+    operator: Annotated[str, Option(metavar="KIND", help="The operator, as errors name it.")],
+    output: Annotated[Path | None, Option("--output", "-o", metavar="FILE.py", help="By default, KIND_plugin.py.")] = None,
+) -> None:
+    """Write a starter plugin for one of the model's operators."""
+    from tinsmith.cli import compiling
+
+    compiling.starter_plugin(source, operator, output)
+
+
+@_verb
+def boards(
+    options: BuildOptions,
+    model: Annotated[Path | None, Argument(metavar="[MODEL]", show_default=False)] = None,
+    plugin: Annotated[Texts, Option(metavar="FILE", help="A Python file that declares operators.")] = None,
+    as_json: Json = False,
+) -> None:
+    """List the boards, and which of them a model fits."""
+    from tinsmith.cli import listing
+
+    listing.boards(ModelOptions(model, plugin=plugin) if model else None, options, as_json)
+
+
+@_verb
+def doctor(as_json: Json = False) -> None:
+    """Show which tools are installed, and how to get the others."""
+    from tinsmith.cli import diagnosing
+
+    diagnosing.doctor(as_json)

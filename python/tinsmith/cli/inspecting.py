@@ -1,0 +1,93 @@
+"""`tinsmith inspect`."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import Any
+
+from tinsmith import api
+from tinsmith.cli import arguments, terminal
+from tinsmith.cli.options import BuildOptions, InputOptions, ModelOptions
+from tinsmith_codegen import compiler
+from tinsmith_codegen.errors import UnsupportedModel
+from tinsmith_codegen.ir import Graph, Tensor, dims
+from tinsmith_codegen.ir.text import to_text
+
+
+def _tensor(name: str, tensor: Tensor) -> dict[str, Any]:
+    return {
+        "name": name,
+        "dtype": str(tensor.dtype),
+        "shape": [dims.upper(size) for size in tensor.shape],
+        "open_axes": tensor.open_axes,
+        "quantization": tensor.quantization and asdict(tensor.quantization),
+    }
+
+
+def _described(graph: Graph) -> dict[str, Any]:
+    signatures = [
+        {
+            "name": signature.name,
+            "inputs": [_tensor(*port) for port in signature.inputs.items()],
+            "outputs": [_tensor(*port) for port in signature.outputs.items()],
+        }
+        for signature in graph.signatures
+    ]
+    layers = [
+        {"layer": op.layer, "kind": op.kind, "outputs": [_tensor(t.name, t) for t in op.outputs]}
+        for op in graph.operators()
+    ]
+    return {"name": graph.name, **{key: signatures[0][key] for key in ("inputs", "outputs")}, "signatures": signatures, "layers": layers}
+
+
+def _shape(tensor: Tensor) -> str:
+    opened = f" (open axes: {', '.join(map(str, tensor.open_axes))})" if tensor.open_axes else ""
+    return dims.format_shape(tensor.shape) + opened
+
+
+def _show(graph: Graph) -> None:
+    for signature in graph.signatures:
+        terminal.say(f"{graph.name}, signature {signature.name}" if signature.declared else graph.name, "bold")
+        sides = (("input", signature.inputs), ("output", signature.outputs))
+        terminal.table(
+            ("", "Name", "Type", "Shape", "Quantisation"),
+            ((side, name, t.dtype, _shape(t), t.quantization) for side, ports in sides for name, t in ports.items()),
+        )
+        terminal.say()
+    terminal.table(
+        ("Layer", "Operator", "Output", ">Constant bytes"),
+        (
+            (
+                op.layer,
+                op.kind,
+                ", ".join(f"{t.dtype} {dims.format_shape(t.shape)}" for t in op.outputs),
+                sum(t.max_bytes for t in op.operands if t.is_constant) or None,
+            )
+            for op in graph.operators()
+        ),
+    )
+
+
+def inspect(source: ModelOptions, options: BuildOptions, reading: InputOptions, as_text: bool, as_json: bool) -> None:
+    graph = arguments.load(source, reading)
+    checked = api.build_options(graph, **arguments.keywords(options, graph))
+    analysed, problems = compiler.analyse(graph, checked)
+    # The file's own layers are the ones that people know, and folding removes some of them.
+    shapes = {t.source: t.shape for t in analysed.tensors() if t.source and t.items is None}
+    for tensor in graph.tensors():
+        tensor.shape = shapes.get(tensor.source, tensor.shape) if tensor.source else tensor.shape
+    terminal.warn(analysed.warnings)
+    if as_json:
+        found = {"supported": not problems, "unsupported": [*map(asdict, problems)]}
+        terminal.print_json({**_described(graph), **found, "warnings": analysed.warnings})
+    elif as_text:
+        for line in to_text(analysed).splitlines():
+            terminal.say(line)
+    else:
+        _show(graph)
+        terminal.say()
+        if not problems:
+            terminal.say("Every layer is supported.", "green")
+    if problems:
+        terminal.error(str(UnsupportedModel(problems)))
+        raise SystemExit(UnsupportedModel.exit_status)
