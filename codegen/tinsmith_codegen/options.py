@@ -41,8 +41,6 @@ class BuildOptions:
     """Declarations by operator kind. They come before the built-in ones."""
     expose_inner: bool = False
     """For `verify`: each of the file's tensors that survives the rewrites is an output too."""
-    prefer_kernel: str | None = None
-    """For tests: use a kernel whose name starts with this wherever one is on offer."""
 
     @property
     def ram_limit(self) -> int | None:

@@ -14,6 +14,7 @@ tin_clock tin_chip_start(void)
 {
     UART_BAUDDIV = TIN_CLOCK_HZ / TIN_BAUD;
     UART_CTRL = UART_BOTH_WAYS;
+    (void)UART_DATA; /* QEMU offers what came before now only after a read */
     return (tin_clock){TIN_CLOCK_HZ, 0};
 }
 

@@ -36,16 +36,16 @@ def collect(steps: Sequence[Step], options: BuildOptions) -> None:
 
 
 def _candidates(work: Primitive, options: BuildOptions) -> list[Kernel]:
-    target, wanted = options.target, options.prefer_kernel
+    target = options.target
     found: list[Kernel] = []
     for instruction_set in INSTRUCTION_SETS:
-        if instruction_set.serves(target) and (wanted or not found):
+        if instruction_set.serves(target) and not found:
             found += instruction_set.kernels(work, target)
-    if target.is_microcontroller or wanted:
+    if target.is_microcontroller:
         found += portable.COMPACT.kernels(work, target)
     if not found:
         raise CompilerBug(f"no kernel for {type(work).__name__}")
-    return [kernel for kernel in found if wanted and kernel.name.startswith(wanted)] or found
+    return found
 
 
 def choose(

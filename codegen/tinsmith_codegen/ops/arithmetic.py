@@ -304,5 +304,6 @@ class AddN(Elementwise, kind="ADD_N"):
             return functools.reduce(add, inputs)
         first = op.input(0)
         terms = [(centred(x, first) * 2**20).rescale(Scale.of(0.5)) for x in inputs]
-        total = functools.reduce(Add().integer, terms)
+        # TFLite Micro starts its sum from a stored 0, and so takes off the zero point once more.
+        total = functools.reduce(Add().integer, terms) - first.zero_point * 2**19
         return stored(total.rescale(Scale.of(2 * first.scale / 2**20 / op.output.scale)), op.output)

@@ -52,7 +52,8 @@ class Comparison(_Infix, kind=tuple(_COMPARISONS)):
         def comparable(x: Formula, tensor: Tensor) -> Formula:
             return (centred(x, tensor) * 256).rescale(Scale.of(tensor.scale))
 
-        if all(map(is_quantized, op.operands)):
+        # The reference compares 16-bit values as they are stored.
+        if all(is_quantized(tensor) and tensor.dtype.size == 1 for tensor in op.operands):
             inputs = tuple(map(comparable, inputs, op.operands))
         return super().formula(op, *inputs)
 

@@ -152,7 +152,7 @@ class FillWith(Declaration, kind="FILL"):
 class ZerosLike(Declaration, kind="ZEROS_LIKE"):
     def expand(self, op: Operator, scope: Scope) -> Sequence[Tensor] | None:
         shape = scope.apply("SHAPE", op.input(0), dtype=DType.INT32)
-        zero = blank(op.output.like("plain") if op.output.dtype.size > 2 else op.output)
+        zero = blank(Tensor(op.output.name, op.output.dtype, ()))  # A stored 0, as in TFLite Micro.
         return [scope.apply("FILL", shape, zero, like=op.output)]
 
 

@@ -8,13 +8,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tinsmith_codegen import formula, kernel
+from tinsmith_codegen import kernel
 from tinsmith_codegen.ir import Array, DType, Operator, Shape, Tensor, dims
-from tinsmith_codegen.kernel import Constant, Kernel, Read, Write
+from tinsmith_codegen.kernel import Constant, Kernel, Read, Scratch, Write
 from tinsmith_codegen.ops.common import expect, integers
 from tinsmith_codegen.ops.declaration import FLOAT, Declaration, constraint
-from tinsmith_codegen.ops.unary import COMPLEX_ABS
-from tinsmith_codegen.primitives import Copy, Map, View
 from tinsmith_codegen.program import Node
 
 if TYPE_CHECKING:
@@ -103,20 +101,30 @@ class AudioSpectrogram(Declaration, kind="AudioSpectrogram"):
         return [(channels, frames, self.length // 2 + 1)]
 
     def lower(self, op: Operator) -> Iterator[Node]:
-        source, (channels, count, _) = op.input(0), op.output.shape
-        frames = source.like("frames", shape=(channels, count, self.window_size))
-        tapered, spectra = frames.like("tapered"), op.output.like("complex", DType.COMPLEX64)
+        """In double precision like the reference, as Mfcc takes the logarithm of a float's noise."""
+        (channels, frames, _), length = op.output.shape, self.length
+        stages = length.bit_length() - 1
         hann = 0.5 - 0.5 * np.cos(2 * np.pi * np.arange(self.window_size) / self.window_size)
-        sample, weight = formula.operands(DType.FLOAT32, DType.FLOAT32)
-        size = formula.Formula(DType.COMPLEX64).apply(COMPLEX_ABS, dtype=DType.FLOAT32)
-        yield Copy.strided(
-            View(source), View(frames), frames.shape, (1, self.stride * channels, channels)
+        arguments: dict[str, kernel.Argument] = {
+            "input": Read(op.input(0)),
+            "output": Write(op.output),
+            "order": Constant(np.arange(length, dtype=np.uint16).reshape([2] * stages).T.ravel()),
+            "taper": Constant(hann),
+            "twiddles": Constant(_turns(np.arange(length // 2) / length, DType.FLOAT64)),
+            "scratch": Scratch(16 * length, "double"),
+        }
+        yield kernel.simple(
+            "spectrogram",
+            arguments,
+            channels * frames * length * stages * 300,
+            code_bytes=3600,
+            channels=channels,
+            frames=frames,
+            length=length,
+            window=self.window_size,
+            stride=self.stride,
+            is_squared=self.magnitude_squared,
         )
-        yield Map(
-            tapered, (frames, Tensor.constant("window", hann.astype(np.float32))), sample * weight
-        )
-        yield real_fft(tapered, spectra, self.length)
-        yield Map(op.output, (spectra,), size * size if self.magnitude_squared else size)
 
 
 def _mel(hertz: Array | float) -> Array:

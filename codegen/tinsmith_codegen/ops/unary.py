@@ -57,19 +57,19 @@ class Unary(Elementwise):
     def integer(self, x: Formula) -> Formula:
         return self.real(x.to(DType.FLOAT32))
 
-    def _of_reals(self, values: Array) -> Array:
+    def tabulated_reals(self, values: Array, output: Tensor) -> Array:
         return self.real(Formula(DType.FLOAT32)).evaluate(values)
 
     def narrow(self, source: Tensor, output: Tensor, steps: Array) -> Array:
         """The stored results for an 8-bit input, given as `steps` from its zero point."""
-        reals = self._of_reals(np.float32(source.scale) * steps.astype(np.float32))
+        reals = self.tabulated_reals(np.float32(source.scale) * steps.astype(np.float32), output)
         with np.errstate(all="ignore"):
             scaled = np.nan_to_num(reals * (np.float32(1) / np.float32(output.scale)))
         return np.asarray(round_away(scaled) + output.zero_point)
 
     def wide(self, source: Tensor, output: Tensor, x: Formula) -> Formula:
         table = transcendental.interpolated_table(
-            self._of_reals, (source.scale, source.zero_point), (output.scale, output.zero_point)
+            lambda values: self.tabulated_reals(values, output), (source.scale, source.zero_point), (output.scale, output.zero_point)
         )
         return x.apply(Function("tin_interpolate({table}, {0})", None, cycles=12, table=table))
 
@@ -98,6 +98,10 @@ class Exp(_Simple, kind="EXP"):
 
 class Log(_Simple, kind="LOG"):
     function = Function("tin_logf({0})", np.log, cycles=40)
+
+    def tabulated_reals(self, values: Array, output: Tensor) -> Array:
+        lowest = np.float32(output.scale) * np.float32(output.dtype.limits[0] - output.zero_point)
+        return np.where(values > 0, super().tabulated_reals(values, output), lowest)
 
 
 class Sqrt(_Simple, kind="SQRT"):

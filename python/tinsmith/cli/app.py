@@ -15,7 +15,16 @@ from typer import Argument, Option
 
 import tinsmith
 from tinsmith.cli import terminal
-from tinsmith.cli.options import BuildOptions, DeviceOptions, InputOptions, Inputs, Json, ModelOptions, ReportFile, Texts
+from tinsmith.cli.options import (
+    BuildOptions,
+    DeviceOptions,
+    InputOptions,
+    Inputs,
+    Json,
+    ModelOptions,
+    ReportFile,
+    Texts,
+)
 
 _INTERNAL_FAULT = 3
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]})

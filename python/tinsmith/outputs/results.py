@@ -9,7 +9,14 @@ from tinsmith.inputs import Sample
 from tinsmith.inputs.metadata import Metadata
 from tinsmith.inputs.values import dequantize
 from tinsmith.outputs.detections import Detection, find_detections
-from tinsmith.outputs.labels import Labels, Prediction, class_count, labels_for, parse_labels, top_classes
+from tinsmith.outputs.labels import (
+    Labels,
+    Prediction,
+    class_count,
+    labels_for,
+    parse_labels,
+    top_classes,
+)
 from tinsmith_codegen.errors import Error
 from tinsmith_codegen.interface import Port
 from tinsmith_codegen.ir import Array

@@ -59,6 +59,10 @@ def _result(layer: Layer, operands: list[Array], shape: tuple[int, ...]) -> Arra
     if kind == "SOFTMAX":
         powers = np.exp(options.beta * (operands[0] - operands[0].max(-1, keepdims=True)))
         return np.asarray(powers / powers.sum(-1, keepdims=True))
+    if kind == "LOCAL_RESPONSE_NORMALIZATION":  # BUILTIN_REF leaves out each window's last channel.
+        channels = np.arange(operands[0].shape[-1])
+        sums = operands[0] ** 2 @ (np.abs(channels - channels[:, None]) <= options.radius)
+        return np.asarray(operands[0] * (options.bias + options.alpha * sums) ** -options.beta)
     if kind == "AVERAGE_POOL_2D":
         window = options.filterHeight, options.filterWidth
         sums, counts = (

@@ -61,7 +61,10 @@ def _lite(package: str, model: bytes) -> Run:
         for position, index in enumerate(input_indices):
             interpreter.set_tensor(index, inputs[position])
         interpreter.invoke()
-        return [interpreter.get_tensor(index) for index in output_indices]
+        return [
+            np.zeros(found["shape"], found["dtype"]) if 0 in found["shape"] else interpreter.get_tensor(found["index"])
+            for found in interpreter.get_output_details()[: len(output_indices)]
+        ]
 
     return run
 

@@ -1,0 +1,59 @@
+"""Builds the network, compiles it for Java, runs Stylize.java and compares it with TensorFlow.
+
+It needs TensorFlow and a JDK, on Linux or macOS. The weights are seeded, not trained.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+HERE = Path(__file__).parent
+MEGABYTE = 2**20 if sys.platform == "darwin" else 2**10
+
+
+def measured(*command):
+    """What it printed, and its peak memory in megabytes."""
+    with subprocess.Popen([*map(str, command)], stdout=subprocess.PIPE, text=True) as process:
+        printed = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"{command[0]} failed")
+    return printed.strip(), usage.ru_maxrss // MEGABYTE
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--size", default="679x1024", help="height x width")
+    parser.add_argument("--picture", help="by default, a fractal")
+    parser.add_argument("--folder", type=Path, default=Path("build/style"))
+    options = parser.parse_args()
+    folder, (height, width) = options.folder, map(int, options.size.split("x"))
+    folder.mkdir(parents=True, exist_ok=True)
+    fractal = Image.effect_mandelbrot((width, height), (-2, -1, 1, 1), 60)
+    picture = Image.open(options.picture) if options.picture else fractal
+    picture.convert("RGB").resize((width, height)).save(folder / "input.png")
+
+    network = (sys.executable, HERE / "network.py", folder, height, width)
+    measured(*network)
+    ends = ("--feed", "img_placeholder", "--fetch", "preds")
+    output = ("--name", "style", "--format", "java", "-o", folder / "java")
+    print(measured(sys.executable, "-m", "tinsmith", "compile", folder / "style.ckpt", *ends, *output)[0])
+    files = (folder / name for name in ("input.png", "output.png", "output.f32"))
+    ours = measured("java", "-cp", folder / "java/style.jar", HERE / "Stylize.java", *files)
+    theirs = measured(*network, "run")
+
+    expected = np.load(folder / "expected.npy").ravel()
+    error = np.abs(np.fromfile(folder / "output.f32", np.float32) - expected).max()
+    for name, (seconds, megabytes) in (("Tinsmith from Java", ours), ("TensorFlow", theirs)):
+        print(f"{name}: {seconds} s a call on one thread, {megabytes:,} MB at the peak")
+    print(f"Wrote {folder / 'output.png'}. It differs from TensorFlow by at most {error:.2g} of 255.")
+    sys.exit(int(not error <= 1e-4 * np.abs(expected).max() + 1e-6))
+
+
+if __name__ == "__main__":
+    main()

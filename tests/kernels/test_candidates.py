@@ -1,0 +1,118 @@
+"""Every kernel that an instruction set offers, on its own core, against the reference."""
+
+import collections
+
+import pytest
+
+from support import checks, layers, needs
+from support.builder import RELU, Builder
+from support.operator_cases import CASES
+from tinsmith_codegen.kernels import selection
+
+pytestmark = needs.micro
+QUICK = ("cortex-m0plus", "cortex-m4", "cortex-m55", "cortex-a72", "cortex-a76", "x86-64-v3", "x86-64-vnni")
+SLOW = ("portable", "cortex-m3", "cortex-m7", "cortex-m33", "arm1176", "cortex-a7", "cortex-a53", "x86-64-v4")
+
+
+def hot_layers(dtype, seed):
+    b = Builder(seed)
+    for kind in ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV"):
+        CASES[kind](b, kind, dtype)
+        CASES[kind](b, kind, dtype, extreme=True)
+    for kind in ("ADD", "MUL", "AVERAGE_POOL_2D", "MAX_POOL_2D", "MEAN", "SOFTMAX", "BATCH_MATMUL"):
+        CASES[kind](b, kind, dtype)
+    x = b.input((1, b.between(3, 6), b.between(5, 9), b.pick(8, 16, 24)), dtype)
+    layers.conv(b, x, b.pick(16, 20, 33), (1, 1), activation=RELU)
+    layers.conv(b, x, 16, extreme=seed % 2)
+    layers.depthwise(b, x, stride=b.pick((1, 1), (2, 2)), activation=RELU)
+    layers.conv(b, b.input((1, 7, 9, b.pick(1, 3)), dtype), 8, stride=(2, 2))
+    layers.add(b, x, b.input(x.shape, dtype))
+    return b
+
+
+class Rotation:
+    """Stands in for the choice by cost, and takes the kernel that has had the fewest turns."""
+
+    def __init__(self):
+        self.turns, self.offered = collections.Counter(), set()
+
+    def __call__(self, steps, *limits):
+        for step in steps:
+            names = [kernel.name for kernel in step.candidates]
+            step.choice = names.index(min(names, key=self.turns.__getitem__))
+            self.turns[names[step.choice]] += 1
+            self.offered.update(names)
+
+    @property
+    def untried(self):
+        return self.offered - self.turns.keys()
+
+
+def try_each_kernel(monkeypatch, model, target, **loading):
+    monkeypatch.setattr(selection, "choose", rotation := Rotation())
+    while not rotation.turns or rotation.untried:
+        checks.assert_matches(checks.build(model, target), count=1, **loading)
+
+
+@needs.targets(*QUICK, slow=SLOW)
+@pytest.mark.parametrize("dtype", ["int8", "int16", "float32"])
+def test_each_kernel(monkeypatch, target, dtype):
+    try_each_kernel(monkeypatch, hot_layers(dtype, 1).build(), target)
+
+
+@needs.sweep
+@needs.targets(*QUICK, *SLOW)
+@pytest.mark.parametrize("seed", [2, 3])
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "float32"])
+def test_each_kernel_with_clang(monkeypatch, target, dtype, seed):
+    try_each_kernel(monkeypatch, hot_layers(dtype, seed).build(), target, toolchain="clang")
+
+
+@needs.sanitizers
+@pytest.mark.parametrize("dtype", ["int8", "int16", "float32"])
+def test_host_kernels_under_sanitizers(dtype):
+    checks.assert_matches(checks.build(hot_layers(dtype, 4), "host"), sanitize=checks.SANITIZERS)
+
+
+@pytest.mark.parametrize("target", ["x86-64-v3", "x86-64-v4", "x86-64-vnni"])
+@pytest.mark.skipif(not needs.has_simde, reason="needs libsimde-dev")
+def test_x86_kernels_on_portable_intrinsics(target):
+    checks.assert_matches(checks.build(layers.small_cnn(Builder()), target), flags=["-DTIN_SIMDE"])
+
+
+@needs.program("arm-none-eabi-gcc")
+@pytest.mark.parametrize("toolchain", ["gcc", "clang"])
+@pytest.mark.parametrize("flags", ["-O0", "-Os", "-O2 -fno-omit-frame-pointer"])
+@needs.targets("cortex-m0plus", "cortex-m4")
+def test_any_optimisation_level(target, flags, toolchain):
+    built = checks.build(layers.small_cnn(Builder()), target)
+    checks.assert_matches(built, toolchain=toolchain, flags=flags.split(), count=1)
+
+
+@needs.targets("cortex-m4", "cortex-m55", "host", "cortex-a72")
+@pytest.mark.parametrize("kind", ["int4", "int8", "float16"])
+def test_compact_weights(target, kind):
+    b = Builder(5)
+    for operator in ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"):
+        dtype = "int8" if kind == "int4" else "float32"
+        x = b.input((1, 5, 6, 12), dtype)
+        make = {"CONV_2D": layers.conv, "DEPTHWISE_CONV_2D": layers.depthwise, "FULLY_CONNECTED": layers.dense}[operator]
+        make(b, x, 1 if make is layers.depthwise else 7, kind=kind)
+    checks.assert_matches(checks.build(b, target))
+
+
+@pytest.mark.parametrize(("dtype", "kind", "bits"), [("int8", "int4", 4), ("float32", "int8", 8), ("float32", "float16", 16)])
+def test_compact_weights_stay_compact_in_flash(dtype, kind, bits):
+    b = Builder()
+    layers.dense(b, b.input((1, 512), dtype), 64, kind=kind)
+    assert checks.build(b, "cortex-m4").report.constant_bytes < 1.2 * 512 * 64 * bits / 8
+
+
+@pytest.mark.parametrize("target", ["cortex-m0plus", "cortex-m4", "cortex-m55", "cortex-a72", "x86-64-v3"])
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+def test_odd_channels_and_one_dimension_stay_on_tuned_kernels(target, dtype):
+    b = Builder()
+    x = layers.conv(b, b.input((1, 1, 200, 13), dtype), 17, (1, 5))
+    layers.conv(b, layers.depthwise(b, x, taps=(1, 7)), 11, (1, 1))
+    steps = checks.build(b, target).report.steps
+    assert [step.kernel for step in steps if step.macs and step.kernel.startswith("portable")] == []

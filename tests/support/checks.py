@@ -1,0 +1,74 @@
+"""Comparing a build with the reference, and running the command line."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+from ai_edge_litert.interpreter import Interpreter
+from typer.testing import CliRunner
+
+import tinsmith
+from support.builder import Builder
+from tinsmith.cli.app import app
+from tinsmith.toolchains import runs_natively
+from tinsmith.verification import generated_cases, verify
+from tinsmith_codegen.targets import Architecture
+
+SANITIZERS = "address,undefined"
+
+
+def build(model, target="portable", **options):
+    return tinsmith.compile(model.build() if isinstance(model, Builder) else model, target, **options)
+
+
+def load(built, flags=(), **options):
+    """With a noisy, guarded arena. An x86 level that this machine lacks runs on SIMDe."""
+    target = built.options.target
+    if target.architecture is Architecture.X86_64 and not runs_natively(target):
+        flags = (*flags, "-DTIN_SIMDE")
+    return built.load(guarded=True, flags=flags, **options)
+
+
+def assert_matches(built, cases=None, *, inner=False, count=2, reference=None, reset_between=False, **loading):
+    cases = generated_cases(built.interface, count) if cases is None else cases
+    verdict = verify(built, cases, inner=inner, reference=reference, reset_between=reset_between, load=lambda b: load(b, **loading))
+    assert [str(difference) for difference in verdict.differences] == []
+    assert verdict.tensors
+    return verdict
+
+
+def random_inputs(built, seed=0):
+    return next(generated_cases(built.interface, 1, seed)).inputs
+
+
+def cli(*arguments, status=0):
+    result = CliRunner().invoke(app, [*map(str, arguments)], catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result
+
+
+def cli_json(*arguments, status=0):
+    return json.loads(cli(*arguments, "--json", status=status).stdout)
+
+
+def run(*command, **options):
+    done = subprocess.run([*map(str, command)], capture_output=True, text=True, **options)
+    assert done.returncode == 0, (done.stdout + done.stderr)[-3000:]
+    return done.stdout
+
+
+def python(*arguments, **options):
+    return run(sys.executable, *arguments, **options)
+
+
+def litert_outputs(model):
+    """From the whole file, on seeded inputs."""
+    interpreter, random = Interpreter(model_content=model), np.random.default_rng(0)
+    interpreter.allocate_tensors()
+    for port in interpreter.get_input_details():
+        values = random.uniform(0, 100 if port["quantization"][0] else 2, port["shape"])
+        is_shape = port["dtype"] == np.int32 and port["shape"].tolist() == [4]
+        interpreter.set_tensor(port["index"], interpreter.get_output_details()[0]["shape"] if is_shape else values.astype(port["dtype"]))
+    interpreter.invoke()
+    return [interpreter.get_tensor(port["index"]) for port in interpreter.get_output_details()]

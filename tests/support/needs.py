@@ -1,0 +1,62 @@
+"""What a test needs of the machine, and the reason that it skips without."""
+
+import importlib.util
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tinsmith.toolchains import runs_natively
+from tinsmith_codegen.targets import TARGETS, Architecture
+
+ROOT = Path(__file__).parents[2]
+SHARED = ROOT.parent / "shared"
+REFERENCE_MODELS = (
+"mlperf_ad_int8", "mlperf_kws_int8", "mlperf_resnet_int8", "mlperf_vww_int8", "mlperf_sww_int8", "tflm_micro_speech_int8", "tflm_person_detect_int8")
+sweep = pytest.mark.sweep
+shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs the public models in ../shared")
+
+
+def program(*names):
+    missing = [name for name in names if not shutil.which(name)]
+    return pytest.mark.skipif(bool(missing), reason=f"needs {', '.join(missing)}")
+
+
+def package(name):
+    return pytest.mark.skipif(not importlib.util.find_spec(name), reason=f"needs {name}")
+
+
+has_simde = Path("/usr/include/simde").is_dir()
+micro = package("tflite_micro")
+sanitizers = program("cc")
+
+
+def to_run(name):
+    """The marks of a test that runs code for this target."""
+    target = TARGETS.get(name)
+    if target is None or runs_natively(target):
+        return []
+    if target.architecture is Architecture.X86_64:
+        return [pytest.mark.skipif(not has_simde, reason="needs libsimde-dev")]
+    if target.is_microcontroller:
+        return [program("qemu-system-arm")] if target.has("helium") else []
+    return [program("qemu-aarch64", "qemu-arm")]
+
+
+def targets(*quick, slow=()):
+    """Parametrises a test by target. The slow ones are left to `make sweep`."""
+    marked = [pytest.param(name, marks=to_run(name) + [sweep] * (name in slow)) for name in (*quick, *slow)]
+    return pytest.mark.parametrize("target", marked)
+
+
+def index(folder, key=None):
+    """The entries of a folder of ../shared, or none."""
+    if not SHARED.is_dir():
+        return []
+    found = json.loads((SHARED / folder / "index.json").read_text("utf-8"))
+    return found[key] if key else found
+
+
+def model(name):
+    return SHARED / "models" / f"{name}.tflite"
