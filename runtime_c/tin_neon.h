@@ -60,12 +60,6 @@ TIN_INLINE void tin_widen(int16_t *target, const int8_t *source, int count)
 TIN_INLINE tin_vi tin_vw_add1(tin_vi sum, tin_vw x, tin_vw w) { return vmlal_high_s16(sum, x, w); }
 TIN_INLINE tin_vw tin_pack(tin_vi a, tin_vi b) { return vqmovn_high_s32(vqmovn_s32(a), b); }
 TIN_INLINE tin_vb tin_pack_bytes(tin_vw a, tin_vw b) { return vqmovn_high_s16(vqmovn_s16(a), b); }
-TIN_INLINE tin_vw tin_high_products(tin_vb a0, tin_vb w0, tin_vb a1, tin_vb w1) { return vmlal_high_s8(vmull_high_s8(a0, w0), a1, w1); }
-#define tin_vf_fma_lane vfmaq_laneq_f32
-#define tin_dot_lane vdotq_laneq_s32
-#define tin_vw_add0_lane(sum, w, x, lane) vmlal_laneq_s16(sum, vget_low_s16(w), x, lane)
-#define tin_vw_add1_lane vmlal_high_laneq_s16
-#define tin_repeat_pair(x, lane) vreinterpretq_s8_s16(vdupq_laneq_s16(vreinterpretq_s16_s8(x), lane))
 
 TIN_INLINE tin_vb tin_vb_lookup(const uint8_t *table, tin_vb x)
 {
@@ -81,18 +75,12 @@ TIN_INLINE tin_vi tin_vw_add1(tin_vi sum, tin_vw x, tin_vw w) { return vmlal_s16
 TIN_INLINE tin_vw tin_pack(tin_vi a, tin_vi b) { return vcombine_s16(vqmovn_s32(a), vqmovn_s32(b)); }
 TIN_INLINE tin_vb tin_pack_bytes(tin_vw a, tin_vw b) { return vcombine_s8(vqmovn_s16(a), vqmovn_s16(b)); }
 
-TIN_INLINE tin_vw tin_high_products(tin_vb a0, tin_vb w0, tin_vb a1, tin_vb w1)
-{
-    return vmlal_s8(vmull_s8(vget_low_s8(a0), vget_high_s8(w0)), vget_low_s8(a1), vget_high_s8(w1));
-}
-
 #define TIN_HALF_OF(type, x, lane, half) ((lane) < (half) ? vget_low_##type(x) : vget_high_##type(x)), (lane) % (half)
 #define TIN_CALL(function, ...) function(__VA_ARGS__)
 #define tin_vf_fma_lane(sum, w, x, lane) TIN_CALL(vmlaq_lane_f32, sum, w, TIN_HALF_OF(f32, x, lane, 2))
 #define tin_vw_add0_lane(sum, w, x, lane) TIN_CALL(vmlal_lane_s16, sum, vget_low_s16(w), TIN_HALF_OF(s16, x, lane, 4))
 #define tin_vw_add1_lane(sum, w, x, lane) TIN_CALL(vmlal_lane_s16, sum, vget_high_s16(w), TIN_HALF_OF(s16, x, lane, 4))
 #define tin_repeat_pair(x, lane) vreinterpretq_s8_s16(TIN_CALL(vdupq_lane_s16, TIN_HALF_OF(s16, vreinterpretq_s16_s8(x), lane, 4)))
-#endif
 
 /* Two products share 16 bits before they are widened, which the weights must allow. */
 TIN_INLINE tin_vi tin_dot_pairs0(tin_vi sum, tin_vb a0, tin_vb w0, tin_vb a1, tin_vb w1)
@@ -102,8 +90,9 @@ TIN_INLINE tin_vi tin_dot_pairs0(tin_vi sum, tin_vb a0, tin_vb w0, tin_vb a1, ti
 
 TIN_INLINE tin_vi tin_dot_pairs1(tin_vi sum, tin_vb a0, tin_vb w0, tin_vb a1, tin_vb w1)
 {
-    return vpadalq_s16(sum, tin_high_products(a0, w0, a1, w1));
+    return vpadalq_s16(sum, vmlal_s8(vmull_s8(vget_low_s8(a0), vget_high_s8(w0)), vget_low_s8(a1), vget_high_s8(w1)));
 }
+#endif
 
 TIN_INLINE tin_vb tin_narrow(tin_vi a, tin_vi b, tin_vi c, tin_vi d, int zero_point)
 {

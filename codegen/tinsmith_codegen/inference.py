@@ -214,7 +214,7 @@ class Scope:
 
     def _malformed(self, op: Operator, error: Exception) -> str:
         if op.kind in self.options.plugins:
-            return f"its plugin's shape or type rule failed ({error!r}). Mend the plugin."
+            return f"its plugin's shape rule or one of its checks failed ({error!r}). Mend the plugin."
         return f"its operands or options are malformed ({error}). Convert the model again."
 
     def _refuse(self, op: Operator, reason: str) -> None:
@@ -256,7 +256,10 @@ class Scope:
                 f"its shape rule gives {len(shapes)} shapes for {len(op.outputs)} outputs"
             )
         for output, shape in zip(op.outputs, shapes, strict=True):
+            stored = output.shape
             output.shape = tuple(n if isinstance(n, Length) else n.__index__() for n in shape)
+            if op.kind in self.options.plugins:
+                self._check_shape_rule(output, stored)
             for size in output.shape:
                 self.require(size)
             limits.RANK.check(output.rank, "its output")
@@ -265,6 +268,15 @@ class Scope:
                 self.same(output.shape[output.quantization.axis], len(output.quantization.scales))
         if not self._fold(op, declaration):
             self._operators.append(op)
+
+    def _check_shape_rule(self, output: Tensor, stored: Shape) -> None:
+        """A wrong rule would send the plugin's kernel past its buffers."""
+        is_reshaped = self.options.shapes or self.options.max_shapes
+        if stored and output.source and not (output.open_axes or is_reshaped) and stored != output.shape:
+            raise InvalidLayer(
+                f"its plugin's shape rule gives {dims.format_shape(output.shape)}, but the model "
+                f"says {dims.format_shape(stored)}. Mend the plugin."
+            )
 
     def _check_without_shapes(self, op: Operator) -> None:
         """Shapes that follow from a refused layer mean nothing, but other faults still show."""

@@ -19,7 +19,10 @@ qemu = needs.program("qemu-system-arm", "qemu-aarch64")
 @needs.micro
 @needs.package("rp2040py")
 @needs.program("arm-none-eabi-gcc", "aarch64-linux-gnu-gcc")
-@pytest.mark.parametrize(("name", "toolchain"), [(name, toolchain) for name in BOARDS for toolchain in ("gcc", "clang") if (name, toolchain) != ("pi-zero", "gcc")])
+@pytest.mark.parametrize(("name", "toolchain"), [
+        # ziglang takes a minute to build its C library for each core that runs Linux.
+        pytest.param(name, toolchain, marks=[needs.sweep] * (name in ("pi3", "pi4", "pi5") and toolchain == "clang"))
+        for name in BOARDS for toolchain in ("gcc", "clang") if (name, toolchain) != ("pi-zero", "gcc")])
 def test_each_board_builds_and_each_emulated_one_verifies(cnn, tmp_path, name, toolchain):
     options = (cnn, "--board", name, "--toolchain", toolchain)
     checks.cli("compile", *options, "--format", "firmware", "-o", tmp_path)
@@ -38,7 +41,7 @@ def test_bench_reads_the_devices_timer_by_layer(cnn, name):
     found = checks.cli_json("bench", cnn, "--board", name, "--emulate")
     assert found["emulated_ticks"] > 0
     assert sum(step["measured"]["emulated_ticks"] for step in found["steps"]) > 0
-    assert found["stack_is_measured"] == (name != "pi4")
+    assert found["stack_is_measured"]
 
 
 @pytest.mark.parametrize(("name", "family"), [("pico", 0xE48BFF56), ("pico2", 0xE48BFF59)])

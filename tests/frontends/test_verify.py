@@ -59,5 +59,5 @@ def test_tflite_runtime_in_an_environment_of_its_own(tmp_path):
     model = layers.small_cnn(Builder()).save(tmp_path / "m.tflite")
     environment = {**os.environ, "TINSMITH_TFLITE_RUNTIME_PYTHON": str(python)}
     printed = checks.python("-m", "tinsmith", "verify", model, "--reference", "tflite-runtime", env=environment)
-    assert "tflite-runtime" in printed
+    assert "tflite_runtime" in printed
     assert "bit for bit" in printed

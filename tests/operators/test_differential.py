@@ -16,6 +16,7 @@ COMMON_TYPES = ("float32", "int8", "uint8", "int16", "int32", "int64", "bool")
 NO_RUNTIME_TAKES = {
     "ARG_MAX ARG_MIN": "int16 int64",
     "CAST": "uint64",
+"DEQUANTIZE": "int32",
     "DEPTH_TO_SPACE SPACE_TO_DEPTH": "int16 bool",
     "DIV FLOOR_DIV UNPACK": "int64",
     "GREATER GREATER_EQUAL LESS LESS_EQUAL PACK SPLIT SPLIT_V": "bool",

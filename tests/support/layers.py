@@ -23,6 +23,7 @@ def weights(b, x, shape, axis, *, extreme=False, per_channel=True, bias=True, ki
     is_each = per_channel and x.dtype != "uint8"
     scale = (b.random.uniform(0.5, 1.5, channels if is_each else 1) / most / math.sqrt(depth)).astype(np.float32)
     if x.dtype == "uint8":
+        values = values if extreme else (values + b.random.permutation(values.ravel()).reshape(shape)) // 2
         filter = b.constant(values + 128, "uint8", scale=scale, zero=b.between(110, 140))
     elif kind == "int4":
         nibbles = np.append(values.ravel() & 15, [0] * (values.size % 2)).astype(np.uint8)

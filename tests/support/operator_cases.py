@@ -228,7 +228,7 @@ def quantize(b, kind, dtype):
 
 @case("DEQUANTIZE")
 def dequantize(b, kind, dtype):
-    b.op(kind, [b.input((3, 41), dtype, **({"scale": 0.05} if dtype == "int32" else {}))], dtype="float32")
+    b.op(kind, [b.input((3, 41), dtype)], dtype="float32")
 
 
 @case("BITCAST")

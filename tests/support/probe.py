@@ -91,7 +91,7 @@ class Probe(DebugProbe):
 
     def write_ap(self, addr, data):
         if addr != 0x0C:
-            self.port[addr] = data
+            self.port[addr] = data | 0x40 * (addr == 0)  # CSW.DeviceEn
             return
         address, size = self._advance()
         self.chip.write(address, data.to_bytes(4, "little")[address % 4 :][:size])

@@ -40,6 +40,8 @@ class DType(Enum):
     def __str__(self) -> str:
         return self.label
 
+    __repr__ = __str__
+
     @staticmethod
     def of(dtype: np.dtype[Any]) -> DType:
         return DType.STRING if dtype.kind in "OSU" else DType[dtype.name.upper()]

@@ -91,6 +91,12 @@ class _Simple(Unary):
     def real(self, x: Formula) -> Formula:
         return x.apply(self.function)
 
+    def tabulated_reals(self, values: Array, output: Tensor) -> Array:
+        """Rounded once from float64, as NumPy's float32 functions differ from the C library's."""
+        assert self.function.numpy is not None
+        with np.errstate(all="ignore"):
+            return np.asarray(self.function.numpy(values.astype(np.float64)), np.float32)
+
 
 class Exp(_Simple, kind="EXP"):
     function = EXP

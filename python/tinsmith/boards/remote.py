@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 import secrets
 import subprocess
@@ -68,12 +69,14 @@ def install(linked: Firmware, host: str) -> None:
     with tempfile.TemporaryDirectory(prefix="tinsmith-") as folder:
         path = Path(folder) / "program"
         path.write_bytes(linked.program)
-        _run(["scp", "-q", *_OPTIONS, "--", str(path), f"{destination}:{partial}"], host)
+        # Some servers end a good copy with no exit status, so what has arrived decides.
+        with contextlib.suppress(Error):
+            _run(["scp", "-q", *_OPTIONS, "--", str(path), f"{destination}:{partial}"], host)
     is_whole = f'test "$(wc -c < {partial})" -eq {len(linked.program)}'
     _run(
         _ssh(
             host,
-            f"{is_whole} && chmod 755 {partial} && mv -f {partial} {final} || (rm -f {partial}; exit 1)",
+            f"{is_whole} && chmod 755 {partial} && mv -f {partial} {final} || (rm -f {partial}; echo the copy did not arrive whole >&2; exit 1)",
         ),
         host,
     )

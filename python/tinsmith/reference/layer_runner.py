@@ -6,7 +6,7 @@ import functools
 from dataclasses import replace
 
 from tinsmith.reference.model_file import Layer, StoredTensor
-from tinsmith.reference.repairs import Values, run_repaired
+from tinsmith.reference.repairs import Values, run_repaired, with_bias
 from tinsmith.reference.rules import Rule
 from tinsmith.reference.runtimes import LoadedLayer, Refused, Runtime
 from tinsmith_codegen.ir import Array, DType
@@ -30,7 +30,7 @@ class LayerRunner:
             tensor if tensor is None or value is None else replace(tensor, shape=value.shape)
             for tensor, value in zip(self.layer.inputs, values, strict=True)
         )
-        layer = replace(self.layer, inputs=inputs)
+        layer, values = with_bias(replace(self.layer, inputs=inputs), values)
         reasons = []
         for runtime in self._rule.runtimes(layer):
             key = runtime, _shapes(layer)
@@ -44,6 +44,8 @@ class LayerRunner:
 
     def _run_on(self, runtime: Runtime, layer: Layer, values: Values) -> list[Array]:
         if runtime is not Runtime.MICRO:
+            # Some kernels refuse a placeholder shape that differs from the one that they find.
+            layer = replace(layer, outputs=tuple(replace(t, shape=()) if t.is_open else t for t in layer.outputs))
             return run_repaired(layer, values, functools.partial(self._invoke, runtime))
         shapes = self._output_shapes(layer, values)
         outputs = (replace(t, shape=shape) for t, shape in zip(layer.outputs, shapes, strict=True))
@@ -58,7 +60,8 @@ class LayerRunner:
     def _output_shapes(self, layer: Layer, values: Values) -> list[tuple[int, ...]]:
         """TFLite Micro believes the stored shapes, so LiteRT works out any that are in doubt."""
         key, stored = _shapes(layer), [tensor.shape for tensor in layer.outputs]
-        is_as_stored = key == _shapes(self.layer)
+        pairs = zip(layer.inputs, self.layer.inputs, strict=False)
+        is_as_stored = all(given.shape == stored.shape for given, stored in pairs if given and stored)
         if is_as_stored and all(tensor.shape and not tensor.is_open for tensor in layer.outputs):
             return stored
         follows_values = any(

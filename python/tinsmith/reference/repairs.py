@@ -28,6 +28,24 @@ def run_repaired(layer: Layer, values: Values, run: RunLayer) -> list[Array]:
     return run(layer, values)
 
 
+def with_bias(layer: Layer, values: Values) -> tuple[Layer, Values]:
+    """The runtimes' convolutions refuse, or crash on, some ways of leaving it out."""
+    if layer.kind not in ("CONV_2D", "DEPTHWISE_CONV_2D") or any(layer.inputs[2:]):
+        return layer, values
+    bias = _zero_bias(layer, layer.input(1).shape[0 if layer.kind == "CONV_2D" else 3])
+    return replace(layer, inputs=(*layer.inputs[:2], bias)), [*values[:2], None]
+
+
+def _zero_bias(layer: Layer, channels: int) -> StoredTensor:
+    source, weights = layer.input(0), layer.input(1)
+    if not source.is_quantized:
+        return StoredTensor(0, ()).holding(np.zeros(channels, np.float32))
+    is_wide = source.dtype is DType.INT16 and getattr(layer.options, "quantizedBiasType", None) != fb.TensorType.INT32
+    scales = tuple(source.scales[0] * scale for scale in weights.scales)
+    bias = StoredTensor(0, (), scales=scales, zero_points=(0,) * len(scales))
+    return bias.holding(np.zeros(channels, np.int64 if is_wide else np.int32))
+
+
 def _dense_as_convolution(layer: Layer, values: Values, run: RunLayer) -> Array:
     """LiteRT's dense kernels round once, and its convolutions twice as TFLite Micro does."""
     source, weights, result = layer.input(0), layer.input(1), layer.outputs[0]
@@ -40,11 +58,7 @@ def _dense_as_convolution(layer: Layer, values: Values, run: RunLayer) -> Array:
     options.quantizedBiasType = stored.quantizedBiasType
 
     bias, bias_value = (layer.inputs[2], values[2]) if len(values) > 2 else (None, None)
-    if bias is None:  # LiteRT's convolution needs one.
-        wide = source.dtype is DType.INT16 and stored.quantizedBiasType != fb.TensorType.INT32
-        scales = tuple(source.scales[0] * scale for scale in weights.scales)
-        bias = StoredTensor(0, (), scales=scales, zero_points=(0,) * len(scales))
-        bias = bias.holding(np.zeros(units, np.int64 if wide else np.int32))
+    bias = bias or _zero_bias(layer, units)
     rows = (source.value() if values[0] is None else values[0]).reshape(1, 1, -1, depth)
     source = replace(source, shape=rows.shape, raw=None)
     weights = replace(weights, shape=(units, 1, 1, depth))

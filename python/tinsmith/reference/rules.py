@@ -61,6 +61,8 @@ def _micro_is_wrong(layer: Layer) -> bool:
         return True
     if any(len(t.scales) > 1 and not t.is_constant for t in tensors):
         return True
+    if layer.kind == "SPACE_TO_BATCH_ND":  # It never sets the value that it pads with.
+        return True
     if layer.kind == "RELU6":
         source, result = layer.input(0), layer.outputs[0]
         return (source.scales, source.zero_points) != (result.scales, result.zero_points)

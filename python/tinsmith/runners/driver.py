@@ -81,6 +81,7 @@ class Recipe:
         threads = ["-pthread"] * (self.generated.interface.threads > 1)
         # Fused multiply-adds would make a float result depend on the compiler.
         common = ["-O2", "-ffp-contract=off", *threads]
+        common += ["-g1"] * (toolchain.is_zig and "-Os" in self.flags)  # Or it strips the symbols.
         return toolchain.build(
             {**self.generated.files, **extra}, [*common, *flags, *self.flags], output
         )

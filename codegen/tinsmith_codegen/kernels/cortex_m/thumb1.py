@@ -142,10 +142,13 @@ def _packed(weights: Array, widened: bool) -> Array:
     return np.ascontiguousarray(steps, np.uint8).view(np.uint32)
 
 
+def _arranged(layout: Layout) -> Array:
+    weights = layout.arrange(layout.convolution.weights)
+    return np.pad(weights, [(0, 0), (0, -weights.shape[1] % _STEP)])
+
+
 def _kernel(layout: Layout, widened: bool) -> Kernel:
-    work = layout.convolution
-    arranged = layout.arrange(work.weights)
-    arranged = np.pad(arranged, [(0, 0), (0, -arranged.shape[1] % _STEP)])
+    work, arranged = layout.convolution, _arranged(layout)
     steps, channels = arranged.shape[1] // _STEP, work.channels // work.groups
     (one, one_cost), (four, four_cost) = _one_pixel(steps, widened), _four_pixels(steps, widened)
     has_four = dims.upper(work.window.pixels) > 2
@@ -198,8 +201,12 @@ def _kernel(layout: Layout, widened: bool) -> Kernel:
 
 @THUMB1.offers(Convolution)
 def convolution(work: Convolution, target: Target) -> Iterator[Kernel]:
-    # A weight of -128 could take the two products past 16 bits.
-    if work.input.dtype is DType.INT8 and np.abs(work.weights).max() <= 127 and work.fits():
-        if (256 * np.abs(work.filters).sum(1, dtype=np.int64) + np.abs(work.bias)).max() < 2**31:
-            layout = Layout.best(work, Order.COLUMNS).sized(_PIXELS, 512)
-            yield from (_kernel(layout, widened) for widened in (True, False))
+    if work.input.dtype is not DType.INT8 or not work.fits():
+        return
+    layout = Layout.best(work, Order.COLUMNS).sized(_PIXELS, 512)
+    sizes = np.abs(_arranged(layout).astype(np.int32))
+    pairs_fit = 128 * (sizes[:, ::2] + sizes[:, 1::2]).max() < 2**15
+    if pairs_fit and (256 * sizes.sum(1, dtype=np.int64) + np.abs(work.bias)).max() < 2**31:
+        yield _kernel(layout, widened=True)
+        if sizes.max() <= 127:
+            yield _kernel(layout, widened=False)

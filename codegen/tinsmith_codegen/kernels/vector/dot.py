@@ -13,6 +13,8 @@ from tinsmith_codegen.kernel import Code, Kernel, Routine
 from tinsmith_codegen.kernels import strips
 from tinsmith_codegen.kernels.portable.contraction import Finish as ScalarFinish
 from tinsmith_codegen.kernels.strips import Gather, Layout, Order, Tile
+from tinsmith_codegen.kernels.vector import aarch64
+from tinsmith_codegen.kernels.vector.styles import Shape, Style, style_of
 from tinsmith_codegen.kernels.vector.finish import Finish, finish_of
 from tinsmith_codegen.kernels.vector.units import VECTOR, Unit, unit_of
 from tinsmith_codegen.primitives import Clamp, Convolution, MatMul
@@ -20,59 +22,6 @@ from tinsmith_codegen.targets import Target
 
 _MOST_PIXELS = 8
 _LATENCY = 4
-_LARGEST_WIDENED = 200_000
-"""Above this many, int8 weights are widened as they are loaded, to halve what is read."""
-
-
-@dataclass(frozen=True)
-class Style:
-    """A way to multiply. Its name is that of its step in `vector/steps.j2`."""
-
-    name: str
-    strip: DType
-    weight: DType
-    group: int
-    """Inputs that one lane sums at once."""
-    span: int = 1
-    """Groups that one load of inputs brings."""
-    instructions: float = 1
-    """For each vector of sums and group."""
-    parts: int = 1
-    """Vectors of sums that one vector of weights feeds."""
-    input_offset: int = 0
-
-
-def _style(work: Convolution, unit: Unit) -> Style | None:
-    if work.is_float:
-        by_lane = unit.family == "neon"
-        return Style(
-            "float_lanes" if by_lane else "floats",
-            DType.FLOAT32,
-            DType.FLOAT32,
-            1,
-            4 if by_lane else 1,
-        )
-    are_bytes = work.input.dtype is DType.INT8 and work.weight_offset == 0
-    if unit.family == "x86":
-        if are_bytes and unit.dots_bytes:
-            return Style("bytes", DType.UINT8, DType.INT8, 4, input_offset=128)
-        is_large = work.weights.size > _LARGEST_WIDENED or dims.upper(work.window.pixels) < 16
-        weight = DType.INT8 if work.weight_offset == 0 and is_large else DType.INT16
-        return Style("halves", DType.INT16, weight, 2, instructions=1 if unit.dots_bytes else 2)
-    if unit.family != "neon":
-        return None
-    if are_bytes and unit.dots_bytes:
-        return Style("byte_lanes", DType.INT8, DType.INT8, 4, 4)
-    # Two products of -128 by -128 are all that could overflow 16 bits.
-    if are_bytes and work.weights.min() > -128:
-        return Style("pairs", DType.INT8, DType.INT8, 4, 4, 3, parts=2)
-    return Style("half_lanes", DType.INT16, DType.INT16, 1, 8, parts=2)
-
-
-@dataclass(frozen=True)
-class Shape:
-    pixels: int
-    vectors: int
 
 
 def _shapes(style: Style, unit: Unit, pixels: int, vectors: int) -> Iterator[Shape]:
@@ -81,7 +30,10 @@ def _shapes(style: Style, unit: Unit, pixels: int, vectors: int) -> Iterator[Sha
             inputs = height if style.span > 1 else 1
             spare = {"pairs": 5, "halves": 1}.get(style.name, 0)
             weights = width if height > 1 else 1
-            if height * width + weights + inputs + spare <= unit.registers - (unit.family != "x86"):
+            room = unit.registers - (unit.family != "x86") - weights - inputs - spare
+            if unit.is_aarch64:
+                room = min(unit.registers - aarch64.scratch_registers(style, height), aarch64.MOST_SUMS)
+            if height * width <= room:
                 yield Shape(height, width)
 
 
@@ -93,6 +45,10 @@ def _cycles(
         products = height * width * style.instructions
         if unit.family == "x86":
             step = max(products + 0.3 * loads, loads, _LATENCY * unit.issue)
+        elif unit.is_aarch64:
+            # Narrowing costs as much for one vector of a pixel as for four.
+            ends = 3 * height + 5 * height * -(-width // 4) * (style.strip is not DType.FLOAT32)
+            step = aarch64.step_instructions(style, Shape(height, width)) + (ends + 2 * width) / groups
         else:
             step = products + loads + 1
         return (
@@ -146,7 +102,7 @@ def _gather(layout: Layout, style: Style, unit: Unit) -> Gather:
 @VECTOR.offers(Convolution)
 def convolution(work: Convolution, target: Target) -> Iterator[Kernel]:
     unit = unit_of(target)
-    style = _style(work, unit)
+    style = style_of(work, unit)
     if style is None or not (finish := finish_of(work, unit, style.input_offset)):
         return
     layout = Layout.best(work, Order.ROWS, style.group, direct=style.strip is work.input.dtype)
@@ -174,6 +130,7 @@ def convolution(work: Convolution, target: Target) -> Iterator[Kernel]:
         "shape": shape,
         "channels": count,
         "vectors": vectors,
+        "assembly": unit.is_aarch64 and (lambda *tile: aarch64.Sums(layout, style, Shape(*tile), len(finish.words))),
     }
     size = 200 + 12 * (shape.pixels + 1) * shape.vectors * (4 + 3 * style.span) * (
         1 + bool(vectors % shape.vectors)

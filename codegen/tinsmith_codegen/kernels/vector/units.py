@@ -30,6 +30,10 @@ class Unit:
         return f"tin_{self.name}.h"
 
     @property
+    def is_aarch64(self) -> bool:
+        return self.family == "neon" and self.registers == 32
+
+    @property
     def parts(self) -> int:
         """Vectors of sums that one vector of widened inputs feeds."""
         return 2 if self.family == "neon" else 1

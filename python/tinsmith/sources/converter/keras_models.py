@@ -81,7 +81,7 @@ def load(request: SimpleNamespace) -> Source:
         return tf.nest.flatten(model(packed, training=False))
 
     inputs = {tensor._keras_history[0].name: tensor for tensor in model.inputs}
-    source = of_function(call, inputs, names, model)
+    source = of_function(call, inputs, names)
     plain = json.dumps({layer.name: layer.get_config() for layer in _layers(model)}, default=str)
     configs = json.loads(plain)
     source.layers = {

@@ -32,7 +32,6 @@ def of_function(
     function: Callable[..., Sequence[Any]],
     inputs: Mapping[str, Any],
     outputs: Sequence[str],
-    owner: Any,
 ) -> Source:
     """Converts under plain names that sort in order, since the converter mangles others."""
     ins = {f"in{index:05}": name for index, name in enumerate(inputs)}
@@ -45,6 +44,9 @@ def of_function(
         lambda *arguments: dict(zip(outs, function(*arguments), strict=True)), autograph=False
     )
     concrete = traced.get_concrete_function(*specs)
+    # The converter freezes, or keeps as state, only the variables that a plain module tracks.
+    owner = tf.Module()
+    owner.captured = list(concrete.variables)
 
     def run(signature: str | None, values: Mapping[str, Any]) -> dict[str, Any]:
         results = concrete(*(tf.constant(values[name]) for name in inputs))

@@ -1,0 +1,71 @@
+"""The HTML report, in a real browser."""
+
+import shutil
+
+import pytest
+
+from support import checks, needs
+from support.builder import Builder
+from support.hostile import TEXTS, hostile_graph
+from support.layers import dense
+
+pytestmark = [needs.package("playwright"), needs.program("chromium")]
+
+
+@pytest.fixture
+def visit(tmp_path):
+    """Runs a verb with --report, and opens the page. It may load nothing else and log no error."""
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page, requests, errors = browser.new_page(offline=True), [], []
+        page.on("request", lambda request: requests.append(request.url))
+        page.on("pageerror", lambda error: errors.append(error))
+        page.on("console", lambda message: errors.append(message.text))
+
+        def open_report(*arguments):
+            found = checks.cli_json(*arguments, "--report", tmp_path / "r.html")
+            page.goto((tmp_path / "r.html").as_uri())
+            return page, found
+
+        yield open_report
+        browser.close()
+    assert (len(requests), errors) == (1, [])
+
+
+def column(page, number):
+    return page.locator(f"#layers tbody tr:visible td:nth-child({number})").all_text_contents()
+
+
+@needs.program("cc")
+def test_a_measured_build_on_a_board(visit, cnn, tmp_path):
+    page, found = visit("bench", cnn, "--board", "nucleo-f446re")
+    assert page.get_by_text("Fits:").count() == 2
+    assert page.locator("#plan rect").count() == len(found["buffers"])
+    assert page.locator("#plan .peak").count() == 1
+    page.get_by_role("button", name="Estimated cycles").click()
+    cycles = sorted((step["measured"]["estimated_cycles"] for step in found["steps"]), reverse=True)
+    assert [int(text.replace(",", "")) for text in column(page, 4)] == cycles
+    checks.cli("compile", cnn, "-o", tmp_path)
+    (tmp_path / "snippet.c").write_text(page.locator("#snippet").text_content())
+    checks.run("cc", "-Wall", "-Wextra", "-Werror", "-fsyntax-only", tmp_path / "snippet.c")
+
+
+def test_a_thousand_layers(visit, tmp_path):
+    b = Builder()
+    x = b.input((1, 4))
+    for number in range(1000):
+        x = dense(b, x, 4, name=f"layer{number}")
+    page, _ = visit("compile", b.save(tmp_path / "m.tflite"), "-o", tmp_path / "c")
+    page.get_by_role("button", name="Step").click()
+    assert column(page, 1)[:2] == ["999", "998"]
+    page.get_by_label("Filter the layers").fill("layer777")
+    assert column(page, 1) == ["777"]
+
+
+def test_hostile_text_is_shown_and_never_run(visit, tmp_path):
+    page, _ = visit("compile", hostile_graph().save(tmp_path / "m.tflite"), "-o", tmp_path / "c")
+    assert page.title() != "owned"
+    assert (page.locator("script").count(), page.locator("img").count()) == (1, 0)
+    assert TEXTS[2] in page.locator("#graph").text_content()
