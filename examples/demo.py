@@ -24,7 +24,9 @@ def main():
     model = options.model or DIGITS / "digits.tflite"
     tinsmith("compile", model, "--target", "cortex-m4")
     if options.model is None:
-        tinsmith("run", model, options.input or DIGITS / "seven.png", "--labels", DIGITS / "labels.txt")
+        tinsmith(
+            "run", model, options.input or DIGITS / "seven.png", "--labels", DIGITS / "labels.txt"
+        )
     elif options.input:
         tinsmith("run", model, options.input)
     else:

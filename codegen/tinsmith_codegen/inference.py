@@ -214,7 +214,9 @@ class Scope:
 
     def _malformed(self, op: Operator, error: Exception) -> str:
         if op.kind in self.options.plugins:
-            return f"its plugin's shape rule or one of its checks failed ({error!r}). Mend the plugin."
+            return (
+                f"its plugin's shape rule or one of its checks failed ({error!r}). Mend the plugin."
+            )
         return f"its operands or options are malformed ({error}). Convert the model again."
 
     def _refuse(self, op: Operator, reason: str) -> None:
@@ -272,7 +274,12 @@ class Scope:
     def _check_shape_rule(self, output: Tensor, stored: Shape) -> None:
         """A wrong rule would send the plugin's kernel past its buffers."""
         is_reshaped = self.options.shapes or self.options.max_shapes
-        if stored and output.source and not (output.open_axes or is_reshaped) and stored != output.shape:
+        if (
+            stored
+            and output.source
+            and not (output.open_axes or is_reshaped)
+            and stored != output.shape
+        ):
             raise InvalidLayer(
                 f"its plugin's shape rule gives {dims.format_shape(output.shape)}, but the model "
                 f"says {dims.format_shape(stored)}. Mend the plugin."
@@ -301,9 +308,9 @@ class Scope:
             return False
         if not all(tensor.is_static for tensor in op.outputs):
             return False
-        if any(tensor.symbolic is not None for tensor in op.operands):
-            if not (declaration.evaluates_lengths and op.output.dtype.is_integer):
-                return False
+        has_lengths = any(tensor.symbolic is not None for tensor in op.operands)
+        if has_lengths and not (declaration.evaluates_lengths and op.output.dtype.is_integer):
+            return False
         results = declaration.evaluate(op, *(value for value in values if value is not None))
         if results is None:
             return False

@@ -9,7 +9,7 @@ from tinsmith_codegen.errors import Error, Problem, UnsupportedModel
 from tinsmith_codegen.inference import MALFORMED
 from tinsmith_codegen.ir import Graph, Operator, Subgraph, dims
 from tinsmith_codegen.ops.declaration import declaration_of, has_effects
-from tinsmith_codegen.program import Branch, Loop, Node, Step
+from tinsmith_codegen.program import Branch, Fresh, Loop, Node, Step
 
 
 def lower(graph: Graph) -> list[list[Node]]:
@@ -39,7 +39,7 @@ def lower(graph: Graph) -> list[list[Node]]:
             elif isinstance(node, Branch):
                 nodes.append(Branch(node.flag, block(op, node.then), block(op, node.otherwise)))
             else:
-                nodes.append(node if isinstance(node, Step) else Step(op, node))
+                nodes.append(node if isinstance(node, Step | Fresh) else Step(op, node))
         return nodes
 
     programs = [subgraph(signature.body) for signature in graph.signatures]

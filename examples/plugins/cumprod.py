@@ -8,10 +8,11 @@ import tinsmith
 
 CODE = """
 for (int line = 0; line < {{ outer * inner }}; line++) {
+    const int before = line / {{ inner }}, after = line % {{ inner }};
     float product = 1.0f;
     for (int step = 0; step < {{ count }}; step++) {
         const int place = {{ "%s - step" % (count - 1) if reverse else "step" }};
-        const int at = (line / {{ inner }} * {{ count }} + place) * {{ inner }} + line % {{ inner }};
+        const int at = (before * {{ count }} + place) * {{ inner }} + after;
         output0[at] = {{ "product" if exclusive else "product * input0[at]" }};
         product *= input0[at];
     }

@@ -6,8 +6,8 @@ import tinsmith
 
 CODE = """
 for (int i = 0; i < {{ count }}; i++) {
-    const float y = input0[i] * {{ gain | c }};
-    output0[i] = y < {{ (-limit) | c }} ? {{ (-limit) | c }} : y > {{ limit | c }} ? {{ limit | c }} : y;
+    const float y = input0[i] * {{ gain | c }}, limit = {{ limit | c }};
+    output0[i] = y < -limit ? -limit : y > limit ? limit : y;
 }
 """
 

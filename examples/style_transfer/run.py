@@ -42,7 +42,11 @@ def main():
     measured(*network)
     ends = ("--feed", "img_placeholder", "--fetch", "preds")
     output = ("--name", "style", "--format", "java", "-o", folder / "java")
-    print(measured(sys.executable, "-m", "tinsmith", "compile", folder / "style.ckpt", *ends, *output)[0])
+    print(
+        measured(
+            sys.executable, "-m", "tinsmith", "compile", folder / "style.ckpt", *ends, *output
+        )[0]
+    )
     files = (folder / name for name in ("input.png", "output.png", "output.f32"))
     ours = measured("java", "-cp", folder / "java/style.jar", HERE / "Stylize.java", *files)
     theirs = measured(*network, "run")
@@ -51,7 +55,9 @@ def main():
     error = np.abs(np.fromfile(folder / "output.f32", np.float32) - expected).max()
     for name, (seconds, megabytes) in (("Tinsmith from Java", ours), ("TensorFlow", theirs)):
         print(f"{name}: {seconds} s a call on one thread, {megabytes:,} MB at the peak")
-    print(f"Wrote {folder / 'output.png'}. It differs from TensorFlow by at most {error:.2g} of 255.")
+    print(
+        f"Wrote {folder / 'output.png'}. It differs from TensorFlow by at most {error:.2g} of 255."
+    )
     sys.exit(int(not error <= 1e-4 * np.abs(expected).max() + 1e-6))
 
 

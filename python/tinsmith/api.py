@@ -81,7 +81,8 @@ def build_options(
 ) -> BuildOptions:
     for option in unknown:
         raise Error(
-            f"there is no option {option!r}. {suggestion(option, inspect.signature(build_options).parameters)}"
+            f"there is no option {option!r}. "
+            f"{suggestion(option, inspect.signature(build_options).parameters)}"
         )
     if board is not None and target not in (None, board.target):
         raise Error(
@@ -96,8 +97,8 @@ def build_options(
         goal=_goal(optimize),
         ram=size_in_bytes("ram", ram),
         flash=size_in_bytes("flash", flash),
-        board_ram=board and board.ram_for_model,
-        board_flash=board and board.flash_for_model,
+        board_ram=board.ram_for_model if board else None,
+        board_flash=board.flash_for_model if board else None,
         threads=_count("threads", threads, 1) or 1,
         shapes=_shapes("shapes", shapes),
         max_shapes=_shapes("max_shapes", max_shapes),

@@ -50,7 +50,7 @@ class Build:
         """Write all the files or none. `main` and `toolchain` are for firmware."""
         from tinsmith import exports
 
-        return exports.save(self, Path(folder), format, main and Path(main), toolchain)
+        return exports.save(self, Path(folder), format, Path(main) if main else None, toolchain)
 
     def load(
         self,

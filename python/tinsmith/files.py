@@ -45,7 +45,8 @@ def write_folder(
             shutil.rmtree(staging, ignore_errors=True)
     except OSError as error:
         raise Error(
-            f"cannot write to {folder}: {error.strerror or error}. Choose another place or make room."
+            f"cannot write to {folder}: {error.strerror or error}. "
+            "Choose another place or make room."
         ) from error
     return [folder / name for name in files]
 

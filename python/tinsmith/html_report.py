@@ -37,7 +37,10 @@ def check_path(path: Path | None) -> None:
 
 
 def _notes(annotations: Mapping[str, Any]) -> list[tuple[str, str]]:
-    return [(key, json.dumps(plain(value), ensure_ascii=False)[:_LONGEST_VALUE]) for key, value in annotations.items()]
+    return [
+        (key, json.dumps(plain(value), ensure_ascii=False)[:_LONGEST_VALUE])
+        for key, value in annotations.items()
+    ]
 
 
 def _nodes(graph: Graph) -> Iterator[_Node]:
@@ -46,7 +49,9 @@ def _nodes(graph: Graph) -> Iterator[_Node]:
     for op in operators:
         shapes = ", ".join(f"{t.dtype} {dims.format_shape(t.shape)}" for t in op.outputs)
         unwritten = [tensor for tensor in op.operands if tensor not in writers]
-        notes = [note for node in (op, *op.outputs, *unwritten) for note in _notes(node.annotations)]  # type: ignore[attr-defined]
+        notes = _notes(op.annotations) + [
+            note for t in op.outputs + unwritten for note in _notes(t.annotations)
+        ]
         yield _Node(op, shapes, sorted({writers[t] for t in op.operands if t in writers}), notes)
 
 
@@ -56,7 +61,11 @@ def render_page(build: Build, measured: Measurement | None = None) -> str:
         unit, costs = list(measured.steps.items())[-1]
         total = measured.totals[unit]
     else:
-        unit, costs, total = "estimated_cycles", [step.estimated_cycles for step in report.steps], report.estimated_cycles
+        unit, costs, total = (
+            "estimated_cycles",
+            [step.estimated_cycles for step in report.steps],
+            report.estimated_cycles,
+        )
     script, live = render("report/page.js"), [step.live_bytes for step in report.steps]
     page = render(
         "report/page.html.j2",

@@ -34,7 +34,7 @@ def _index(tensor: Tensor | Port) -> int:
 
 
 class Interpreter:
-    """It compiles the model in `allocate_tensors`. Delegates and experimental options are ignored."""
+    """It compiles the model in `allocate_tensors`. Delegates and the like are ignored."""
 
     def __init__(
         self,
@@ -53,8 +53,8 @@ class Interpreter:
         except Error as error:
             raise ArgumentError(str(error)) from error
         self._stored = fb.ModelT.InitFromPackedBuf(self._graph.file, 0).subgraphs
-        self._threads, self._model = num_threads or 1, None
-        self._model: DrivenModel | None
+        self._threads = num_threads or 1
+        self._model: DrivenModel | None = None
         self._resized: dict[str, tuple[int, ...]] = {}
         self._values: dict[tuple[int, int], Array] = {}
         self._main = min(self._graph.signatures, key=self._subgraph)
@@ -101,7 +101,7 @@ class Interpreter:
             shape = (
                 self._values[subgraph, index].shape
                 if (subgraph, index) in self._values
-                else listed(stored.shape)
+                else tuple(listed(stored.shape))
             )
         dtype = DTYPES.get(stored.type, DType.INT8)
         return {
@@ -186,11 +186,13 @@ class Interpreter:
         if value.dtype != buffer.dtype and not is_text:
             wanted = TYPE_NAMES[self._stored[0].tensors[tensor_index].type]
             raise ArgumentError(
-                f"Cannot set tensor: Got value of type {value.dtype.name.upper()} but expected type {wanted}"
+                f"Cannot set tensor: Got value of type {value.dtype.name.upper()} but expected "
+                f"type {wanted}"
             )
         if value.shape != buffer.shape:
             raise ArgumentError(
-                f"Cannot set tensor: Dimension mismatch. Got {value.shape} but expected {buffer.shape}"
+                "Cannot set tensor: Dimension mismatch. "
+                f"Got {value.shape} but expected {buffer.shape}"
             )
         buffer[...] = value
 

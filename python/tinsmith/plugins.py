@@ -74,7 +74,8 @@ def _declared(names: dict[str, Any], source: str) -> Declarations:
     found = {kind: declaration for declaration in own for kind in declaration.kinds}
     if not found:
         raise Error(
-            f'the plugin {source} declares no operator. It needs a `class Name(tinsmith.Declaration, kind="...")`.'
+            f"the plugin {source} declares no operator. "
+            'It needs a `class Name(tinsmith.Declaration, kind="...")`.'
         )
     # A converter with SELECT_TF_OPS gives the same operator a prefix.
     return {f"Flex{kind}": declaration for kind, declaration in found.items()} | found
@@ -85,7 +86,8 @@ def starter(graph: Graph, kind: str) -> str:
     op = next((op for op in graph.operators() if op.kind == kind), None)
     if op is None:
         raise Error(
-            f"the model has no operator {kind!r}. {suggestion(kind, (op.kind for op in graph.operators()))}"
+            f"the model has no operator {kind!r}. "
+            f"{suggestion(kind, (op.kind for op in graph.operators()))}"
         )
     fields = {
         name: type(value).__name__

@@ -42,10 +42,10 @@ def map_table(
     shared = {tensor: tensor for tensor in graph.tensors() if tensor.is_constant or tensor.is_state}
     bodies = [clone(original.body, dict(shared)) for _ in range(count)]
     inputs = _numbered(original.input_names, [body.inputs for body in bodies])
-    for name, shape in (shapes or {}).items():
+    for name, sizes in (shapes or {}).items():
         if name not in inputs:
             raise Error(f"the table has no input {name!r}. Its inputs are {list(inputs)}.")
-        inputs[name].shape, inputs[name].open_axes = tuple(shape), ()
+        inputs[name].shape, inputs[name].open_axes = tuple(sizes), ()
     for name, tensor in inputs.items():
         tensor.name = name
     operators = [op for body in bodies for op in body.operators]
@@ -81,7 +81,8 @@ def _numbered(names: Sequence[str], tensors: Sequence[Sequence[Tensor]]) -> dict
     }
     if len(found) < len(names) * len(tensors):
         raise Error(
-            f"numbering {list(names)} gives one name twice. Rename them so that none ends in a digit."
+            f"numbering {list(names)} gives one name twice. "
+            "Rename them so that none ends in a digit."
         )
     return found
 
@@ -100,7 +101,8 @@ def _result_shapes(
             if problems:
                 given = ", ".join(map(dims.format_shape, key))
                 raise Error(
-                    f"element {index}, with inputs of {given}, does not fit the model. {UnsupportedModel(problems)}"
+                    f"element {index}, with inputs of {given}, does not fit the model. "
+                    f"{UnsupportedModel(problems)}"
                 )
             known[key] = [tuple(map(dims.upper, tensor.shape)) for tensor in inferred.main.outputs]
     return [known[(*(tensor.shape for tensor in body.inputs),)] for body in bodies]
@@ -114,7 +116,8 @@ def _joined_shape(name: str, shapes: Sequence[ir.Shape], join: str) -> ir.Shape:
         if shape[skipped:] != shapes[0][skipped:]:
             raise Error(
                 f"output {name!r} is {dims.format_shape(shape)} for element {index}, but "
-                f"{dims.format_shape(shapes[0])} for element 0, so they cannot be joined. Use join=None."
+                f"{dims.format_shape(shapes[0])} for element 0, so they cannot be joined. "
+                "Use join=None."
             )
     return (
         sum((shape[0] for shape in shapes), 0) if skipped else len(shapes),

@@ -25,7 +25,9 @@ int main(void) { SHOW(first) SHOW(second) return 0; }
 """
 ARDUINO_H = """
 #include <stdint.h>
-struct Port { void begin(long); void print(const char *); void println(const char *); void println(unsigned long); };
+struct Port {
+    void begin(long), print(const char *), println(const char *), println(unsigned long);
+};
 extern Port Serial;
 unsigned long micros();
 void delay(unsigned long);
@@ -39,12 +41,16 @@ def test_cmake_builds_two_models_into_an_outside_project(cnn, tmp_path):
     tinsmith.compile(cnn, "portable", name="second", threads=2).save(tmp_path / "second", "cmake")
     (tmp_path / "main.c").write_text(MAIN)
     (tmp_path / "CMakeLists.txt").write_text(
-        "cmake_minimum_required(VERSION 3.13)\nproject(app C)\nadd_subdirectory(first)\nadd_subdirectory(second)\n"
-        "add_executable(app main.c)\ntarget_link_libraries(app PRIVATE tinsmith::first tinsmith::second)\n"
+        "cmake_minimum_required(VERSION 3.13)\nproject(app "
+        "C)\nadd_subdirectory(first)\nadd_subdirectory(second)\n"
+        "add_executable(app main.c)\ntarget_link_libraries(app PRIVATE tinsmith::first "
+        "tinsmith::second)\n"
     )
     checks.run("cmake", "-S", tmp_path, "-B", tmp_path / "out")
     checks.run("cmake", "--build", tmp_path / "out")
-    expected = Reference(cnn.read_bytes()).run({"image": np.full((1, 12, 12, 3), 40, np.int8)})["scores"]
+    expected = Reference(cnn.read_bytes()).run({"image": np.full((1, 12, 12, 3), 40, np.int8)})[
+        "scores"
+    ]
     assert [*map(int, checks.run(tmp_path / "out/app").split())] == expected.ravel().tolist() * 2
 
 
@@ -52,14 +58,57 @@ def test_cmake_builds_two_models_into_an_outside_project(cnn, tmp_path):
 @pytest.mark.parametrize(("core", "is_tuned"), [("cortex-m4", True), ("cortex-m0plus", False)])
 def test_arduino_builds_all_under_src_and_picks_code_by_core(cnn, tmp_path, core, is_tuned):
     tinsmith.compile(cnn, "cortex-m4").save(library := tmp_path / "net", "arduino")
-    properties = dict(line.split("=", 1) for line in (library / "library.properties").read_text().splitlines())
-    assert properties.keys() >= {"name", "version", "author", "maintainer", "sentence", "paragraph", "category", "url", "architectures"}
+    properties = dict(
+        line.split("=", 1) for line in (library / "library.properties").read_text().splitlines()
+    )
+    assert properties.keys() >= {
+        "name",
+        "version",
+        "author",
+        "maintainer",
+        "sentence",
+        "paragraph",
+        "category",
+        "url",
+        "architectures",
+    }
     (tmp_path / "Arduino.h").write_text(ARDUINO_H)
-    flags = (f"-mcpu={core}", "-mthumb", "-Os", "-Wall", "-Wextra", "-Werror", "-I", library / "src")
+    flags = (
+        f"-mcpu={core}",
+        "-mthumb",
+        "-Os",
+        "-Wall",
+        "-Wextra",
+        "-Werror",
+        "-I",
+        library / "src",
+    )
     sources = [path for path in (library / "src").rglob("*") if path.suffix in (".c", ".cpp", ".S")]
     sketch = library / "examples/net_example/net_example.ino"
-    checks.run("arm-none-eabi-g++", *flags, "-include", "Arduino.h", "-c", "-x", "c++", sketch, "-o", "sketch.o", cwd=tmp_path)
-    checks.run("arm-none-eabi-gcc", *flags, "-r", "-nostdlib", "sketch.o", *sources, "-o", "all.o", cwd=tmp_path)
+    checks.run(
+        "arm-none-eabi-g++",
+        *flags,
+        "-include",
+        "Arduino.h",
+        "-c",
+        "-x",
+        "c++",
+        sketch,
+        "-o",
+        "sketch.o",
+        cwd=tmp_path,
+    )
+    checks.run(
+        "arm-none-eabi-gcc",
+        *flags,
+        "-r",
+        "-nostdlib",
+        "sketch.o",
+        *sources,
+        "-o",
+        "all.o",
+        cwd=tmp_path,
+    )
     assert "net_" not in checks.run("arm-none-eabi-nm", "--undefined-only", tmp_path / "all.o")
     assert ("smlad" in checks.run("arm-none-eabi-objdump", "-d", tmp_path / "all.o")) == is_tuned
 
@@ -67,7 +116,11 @@ def test_arduino_builds_all_under_src_and_picks_code_by_core(cnn, tmp_path, core
 def test_the_zephyr_module_has_its_layout(cnn, tmp_path):
     written = tinsmith.compile(cnn, "cortex-m33").save(tmp_path, "zephyr")
     module = (tmp_path / "zephyr/module.yml").read_text()
-    cmake, kconfig = (tmp_path / re.search(f"{key}: (.*)", module)[1] for key in ("cmake", "kconfig"))
+    cmake, kconfig = (
+        tmp_path / re.search(f"{key}: (.*)", module)[1] for key in ("cmake", "kconfig")
+    )
     script = (cmake / "CMakeLists.txt").read_text()
     assert f"CONFIG_{re.search(r'config (.*)', kconfig.read_text())[1]}" in script
-    assert set(re.findall(r"\.\./([\w.]+)", script)) == {path.name for path in written if path.suffix in (".c", ".S")}
+    assert set(re.findall(r"\.\./([\w.]+)", script)) == {
+        path.name for path in written if path.suffix in (".c", ".S")
+    }

@@ -62,7 +62,11 @@ def test_a_noisy_line_changes_no_result(built, fault):
         if len(data) < 8 or rng.random() > 0.3:
             return data
         faults.append(at := rng.randrange(len(data)))
-        middle = {"lost": b"", "repeated": data[at : at + 1] * 2, "corrupted": bytes([data[at] ^ 16])}
+        middle = {
+            "lost": b"",
+            "repeated": data[at : at + 1] * 2,
+            "corrupted": bytes([data[at] ^ 16]),
+        }
         return data * 2 if fault == "echoed" else data[:at] + middle[fault] + data[at + 1 :]
 
     with Device(built, Line(firmware.link(built), spoil), 60) as device:
@@ -109,7 +113,10 @@ def test_the_firmware_survives_random_requests(built):
     with Device(built, line := Line(firmware.link(built)), 60) as device:
         for _ in range(400):
             line.send(rng.randbytes(rng.choice([0, 5, 400])))
-            words = b"".join(rng.choice([0, 0, 1, 3, 200, 2**31, 2**32 - 1]).to_bytes(4, "little") for _ in range(5))
+            words = b"".join(
+                rng.choice([0, 0, 1, 3, 200, 2**31, 2**32 - 1]).to_bytes(4, "little")
+                for _ in range(5)
+            )
             answer, _ = device._link.request(rng.randrange(2, 12), words[: rng.randrange(21)], 30)
             assert answer in (link.Answer.DONE, link.Answer.BAD_REQUEST, link.Answer.MODEL_STATUS)
         assert_right(built, device)
@@ -122,7 +129,12 @@ def test_the_desktop_survives_random_answers(built):
         frame = link.decode(data.strip(b"\0"))
         if frame is None or not frame[1] & 0x80 or rng.random() > 0.3:
             return data
-        return link.encode(frame[:1] + bytes([rng.choice([0x80, 0x80, 0x82, 0x84, 0xFF])]) + frame[2:10] + rng.randbytes(rng.choice([0, 3, 28, 300])))
+        return link.encode(
+            frame[:1]
+            + bytes([rng.choice([0x80, 0x80, 0x82, 0x84, 0xFF])])
+            + frame[2:10]
+            + rng.randbytes(rng.choice([0, 3, 28, 300]))
+        )
 
     class Whole(Line):
         def receive(self, seconds):
@@ -157,7 +169,9 @@ def test_verify_finds_the_layer_whose_weights_are_damaged_in_flash(cnn):
     linked = firmware.link(built)
     symbols = ELFFile(io.BytesIO(linked.program)).get_section_by_name(".symtab").iter_symbols()
     constants = (symbol for symbol in symbols if symbol.name.startswith("net_data"))
-    at = max(constants, key=lambda symbol: symbol["st_size"])["st_value"] + 200  # The layer "down" has the most.
+    at = (
+        max(constants, key=lambda symbol: symbol["st_size"])["st_value"] + 200
+    )  # The layer "down" has the most.
     damaged = replace(linked, image=linked.image[:at] + b"\x55" * 64 + linked.image[at + 64 :])
 
     class Damaged(connect.Connection):
@@ -171,10 +185,15 @@ def test_verify_finds_the_layer_whose_weights_are_damaged_in_flash(cnn):
 @needs.package("serial")
 def test_a_real_serial_port(built, tmp_path):
     (image := tmp_path / "image.bin").write_bytes(firmware.link(built).image)
-    command = f"qemu-system-arm -machine mps2-an386 -display none -monitor none -nic none -serial pty -kernel {image}"
+    command = (
+        "qemu-system-arm -machine mps2-an386 -display none -monitor none -nic none -serial pty "
+        f"-kernel {image}"
+    )
     with subprocess.Popen(command.split(), stdout=subprocess.PIPE, text=True) as board:
         try:
-            port = next(word for word in board.stdout.readline().split() if word.startswith("/dev/"))
+            port = next(
+                word for word in board.stdout.readline().split() if word.startswith("/dev/")
+            )
             with connect.Connection(port=port).open(built) as device:
                 assert_right(built, device)
         finally:

@@ -12,7 +12,11 @@ from tinsmith.verification import Case, read_expected
 
 def swapping_loop():
     b = Builder()
-    first, second, turns = b.input((4,), name="a"), b.input((4,), name="b"), b.input((), "int32", name="n")
+    first, second, turns = (
+        b.input((4,), name="a"),
+        b.input((4,), name="b"),
+        b.input((), "int32", name="n"),
+    )
     x, y = counted_loop(b, turns, [first, second], lambda body, x, y: (y, x))
     b.outputs(b.op("SUB", [x, first], name="moved"), b.op("NEG", [y], name="negated"))
     return b
@@ -41,7 +45,10 @@ def test_max_iterations_stops_a_loop_and_leaves_the_model_usable():
 @pytest.mark.parametrize("kind", ["GATHER", "GATHER_ND", "SCATTER_ND", "EMBEDDING_LOOKUP"])
 def test_an_index_out_of_range_is_a_status(kind):
     b = Builder()
-    table, indices = b.constant(np.arange(4), "float32"), b.input((4, 1) if "ND" in kind else (4,), "int32", name="i")
+    table, indices = (
+        b.constant(np.arange(4), "float32"),
+        b.input((4, 1) if "ND" in kind else (4,), "int32", name="i"),
+    )
     inputs = {
         "SCATTER_ND": [indices, table, b.constant([4])],
         "EMBEDDING_LOOKUP": [indices, b.constant(np.arange(4)[:, None], "float32")],
@@ -51,7 +58,9 @@ def test_an_index_out_of_range_is_a_status(kind):
         for index in (4, -5, 2**31 - 1, -(2**31)):
             with pytest.raises(tinsmith.Error, match="out of range"):
                 model.run({"i": np.full(indices.shape, index, np.int32)})
-        assert model.run({"i": np.int32([3, 2, 1, 0]).reshape(indices.shape)})["y"].ravel().tolist() == [3, 2, 1, 0]
+        assert model.run({"i": np.int32([3, 2, 1, 0]).reshape(indices.shape)})[
+            "y"
+        ].ravel().tolist() == [3, 2, 1, 0]
 
 
 def open_sequence(dtype):
@@ -69,7 +78,9 @@ def test_batch_and_length_vary_up_to_their_maximum(target, dtype):
     b = open_sequence(dtype)
     built = checks.build(b, target, max_shapes={"x": (3, 1, 9, 4)})
     shapes = [(3, 1, 9, 4), (1, 1, 1, 4), (2, 1, 5, 4)]
-    checks.assert_matches(built, [Case(str(shape), {"x": b.values(shape, dtype).astype(dtype)}) for shape in shapes])
+    checks.assert_matches(
+        built, [Case(str(shape), {"x": b.values(shape, dtype).astype(dtype)}) for shape in shapes]
+    )
     with built.load() as model, pytest.raises(tinsmith.Error, match="--max-shape"):
         model.run({"x": np.zeros((4, 1, 9, 4), dtype)})
 
@@ -81,9 +92,13 @@ def test_shape_fixes_open_axes():
 
 
 @needs.package("tensorflow")
-@pytest.mark.parametrize("seeds", [range(10), pytest.param(range(10, 80), marks=needs.sweep)], ids=str)
+@pytest.mark.parametrize(
+    "seeds", [range(10), pytest.param(range(10, 80), marks=needs.sweep)], ids=str
+)
 def test_random_programs_equal_tensorflow(tmp_path, seeds):
-    checks.python("-P", needs.ROOT / "tests/support/random_programs.py", tmp_path, seeds.start, seeds.stop)
+    checks.python(
+        "-P", needs.ROOT / "tests/support/random_programs.py", tmp_path, seeds.start, seeds.stop
+    )
     for seed in seeds:
         built = tinsmith.compile(tmp_path / f"{seed}.tflite", max_items=4)
         checks.assert_matches(built, read_expected(tmp_path / f"{seed}.npz", built.interface))
@@ -95,7 +110,14 @@ def dense_model():
     return b.build()
 
 
-@pytest.mark.parametrize(("join", "shapes"), [("concat", {"y": (4, 3)}), ("stack", {"y": (4, 1, 3)}), (None, {f"y{n}": (1, 3) for n in range(4)})])
+@pytest.mark.parametrize(
+    ("join", "shapes"),
+    [
+        ("concat", {"y": (4, 3)}),
+        ("stack", {"y": (4, 1, 3)}),
+        (None, {f"y{n}": (1, 3) for n in range(4)}),
+    ],
+)
 def test_map_table_applies_one_model_to_each_input(join, shapes):
     built = tinsmith.compile(tinsmith.map_table(dense_model(), 4, join))
     inputs = checks.random_inputs(built)

@@ -16,8 +16,12 @@ STRICT = ("-Wall", "-Wextra", "-Werror")
 def program(folder, source, *flags, compiler="cc"):
     main = folder.parent / ("main.c" if compiler == "cc" else "main.cpp")
     main.write_text(source)
-    checks.run("cc", "-std=c99", "-O1", *STRICT, *flags, "-c", *sorted(folder.glob("*.c")), cwd=folder)
-    checks.run(compiler, *STRICT, *flags, "-I", folder, main, *folder.glob("*.o"), "-o", folder / "program")
+    checks.run(
+        "cc", "-std=c99", "-O1", *STRICT, *flags, "-c", *sorted(folder.glob("*.c")), cwd=folder
+    )
+    checks.run(
+        compiler, *STRICT, *flags, "-I", folder, main, *folder.glob("*.o"), "-o", folder / "program"
+    )
     return checks.run(folder / "program")
 
 
@@ -25,7 +29,14 @@ def accumulator():
     b = Builder()
     handle = b.op("VAR_HANDLE", [], b.constant(0), shape=(), dtype="resource", shared_name="total")
     start = b.subgraph()
-    start.operator("ASSIGN_VARIABLE", [start.op("VAR_HANDLE", [], handle, shared_name="total"), start.constant([10, 20], "float32")], [])
+    start.operator(
+        "ASSIGN_VARIABLE",
+        [
+            start.op("VAR_HANDLE", [], handle, shared_name="total"),
+            start.constant([10, 20], "float32"),
+        ],
+        [],
+    )
     b.operator("CALL_ONCE", [], [], init_subgraph_index=start.index)
     x = b.input((2,), name="x")
     total = b.op("ADD", [b.op("READ_VARIABLE", [handle], x), x], name="total")
@@ -45,7 +56,8 @@ TWO_MODELS = r"""
 #include "sum.h"
 #include "twice.h"
 
-static uint8_t arena[SUM_ARENA_BYTES > TWICE_ARENA_BYTES ? SUM_ARENA_BYTES : TWICE_ARENA_BYTES] __attribute__((aligned(SUM_ARENA_ALIGN)));
+#define LARGER (SUM_ARENA_BYTES > TWICE_ARENA_BYTES ? SUM_ARENA_BYTES : TWICE_ARENA_BYTES)
+static uint8_t arena[LARGER] __attribute__((aligned(SUM_ARENA_ALIGN)));
 static sum_model sum;
 static twice_model twice;
 
@@ -58,9 +70,11 @@ static int cancel(void *calls, int step) { return ++*(int *)calls + step; }
 
 int main(void) {
     int calls = 0;
-    if (twice_init(&twice, arena, TWICE_ARENA_BYTES - 1) != TIN_BAD_ARENA || twice_init(&twice, arena + 1, sizeof arena) != TIN_BAD_ARENA) return 1;
+    if (twice_init(&twice, arena, TWICE_ARENA_BYTES - 1) != TIN_BAD_ARENA) return 1;
+    if (twice_init(&twice, arena + 1, sizeof arena) != TIN_BAD_ARENA) return 1;
     if (sum_init(&sum, arena, sizeof arena) || twice_init(&twice, arena, sizeof arena)) return 2;
-    if (twice_input(&twice, 1) || twice_input_bytes(&twice, 0) != 256 || twice_output_index("y") || twice_output_index("z") != -1) return 3;
+    if (twice_input(&twice, 1) || twice_input_bytes(&twice, 0) != 256) return 3;
+    if (twice_output_index("y") || twice_output_index("z") != -1) return 3;
     add_one();
     for (int i = 0; i < 64; i++) ((float *)twice_input(&twice, 0))[i] = 7;
     if (twice_invoke(&twice) == TIN_OK) printf("%g ", ((const float *)twice_output(&twice, 0))[63]);
@@ -77,7 +91,9 @@ int main(void) {
 def test_two_models_share_an_arena_and_keep_their_state_apart(tmp_path, compiler):
     checks.build(accumulator(), name="sum").save(tmp_path / "models")
     checks.build(doubler(), name="twice").save(tmp_path / "models")
-    printed = program(tmp_path / "models", TWO_MODELS, f"-fsanitize={checks.SANITIZERS}", compiler=compiler)
+    printed = program(
+        tmp_path / "models", TWO_MODELS, f"-fsanitize={checks.SANITIZERS}", compiler=compiler
+    )
     assert printed.split() == ["21", "14", "22", "21"]
 
 
@@ -102,7 +118,17 @@ def test_external_inputs_are_left_unchanged(tmp_path):
 def test_the_same_input_gives_the_same_files(tmp_path):
     model, found = layers.small_cnn(Builder(), size=32).save(tmp_path / "m.tflite"), []
     for seed in "12":
-        checks.python("-m", "tinsmith", "compile", model, "--target", "cortex-m4", "-o", tmp_path / seed, env={**os.environ, "PYTHONHASHSEED": seed})
+        checks.python(
+            "-m",
+            "tinsmith",
+            "compile",
+            model,
+            "--target",
+            "cortex-m4",
+            "-o",
+            tmp_path / seed,
+            env={**os.environ, "PYTHONHASHSEED": seed},
+        )
         found.append({path.name: path.read_bytes() for path in (tmp_path / seed).iterdir()})
     assert found[0] == found[1]
 
@@ -110,7 +136,19 @@ def test_the_same_input_gives_the_same_files(tmp_path):
 def arm_objects(built, folder, *flags):
     built.save(folder)
     sources = [*folder.glob("*.c"), *folder.glob("*.S")]
-    checks.run("arm-none-eabi-gcc", "-O2", "-mthumb", "-ffreestanding", *STRICT, *flags, "-nostdlib", "-r", *sources, "-o", folder / "all.o")
+    checks.run(
+        "arm-none-eabi-gcc",
+        "-O2",
+        "-mthumb",
+        "-ffreestanding",
+        *STRICT,
+        *flags,
+        "-nostdlib",
+        "-r",
+        *sources,
+        "-o",
+        folder / "all.o",
+    )
     return folder / "all.o"
 
 
@@ -118,20 +156,36 @@ def arm_objects(built, folder, *flags):
 @pytest.mark.parametrize("floats", ["-mfloat-abi=soft", "-mfloat-abi=hard"])
 @pytest.mark.parametrize("dtype", ["int8", "float32"])
 def test_firmware_code_has_no_library_calls_or_mutable_globals(tmp_path, floats, dtype):
-    path = arm_objects(checks.build(layers.small_cnn(Builder(), dtype), "cortex-m4"), tmp_path, "-mcpu=cortex-m4", floats)
+    path = arm_objects(
+        checks.build(layers.small_cnn(Builder(), dtype), "cortex-m4"),
+        tmp_path,
+        "-mcpu=cortex-m4",
+        floats,
+    )
     symbols = [line.split()[-2:] for line in checks.run("arm-none-eabi-nm", path).splitlines()]
-    assert [name for kind, name in symbols if kind in "UbBdD" and not name.startswith("__aeabi_")] == []
+    assert [
+        name for kind, name in symbols if kind in "UbBdD" and not name.startswith("__aeabi_")
+    ] == []
 
 
 @needs.program("arm-none-eabi-gcc")
 def test_a_missing_core_feature_is_a_compile_error(tmp_path):
     with pytest.raises(AssertionError, match="#error"):
-        arm_objects(checks.build(layers.small_cnn(Builder()), "cortex-m4"), tmp_path, "-mcpu=cortex-m3")
+        arm_objects(
+            checks.build(layers.small_cnn(Builder()), "cortex-m4"), tmp_path, "-mcpu=cortex-m3"
+        )
 
 
 @needs.program("arm-none-eabi-gcc")
 def test_weights_and_hot_code_go_to_named_sections(tmp_path):
-    built = checks.build(layers.small_cnn(Builder()), "cortex-m4", weights_section=".qspi", code_section=".itcm", arena_section=".dtcm", name="m")
+    built = checks.build(
+        layers.small_cnn(Builder()),
+        "cortex-m4",
+        weights_section=".qspi",
+        code_section=".itcm",
+        arena_section=".dtcm",
+        name="m",
+    )
     with arm_objects(built, tmp_path, "-mcpu=cortex-m4").open("rb") as file:
         sizes = {section.name: section.data_size for section in ELFFile(file).iter_sections()}
     assert sizes[".qspi"] >= built.report.constant_bytes
@@ -145,6 +199,15 @@ def test_own_maths_is_accurate_over_the_whole_range(function, target):
     b = Builder()
     b.op(function, [b.input((4000,), name="x")], name="y")
     reach = {"LOG": 1e38, "SQRT": 1e38, "SIN": 1e4, "COS": 1e4}.get(function, 85)
-    x = np.float32(np.geomspace(1e-30 if reach > 1e9 else 1e-4, reach, 4000) * (1 if reach > 1e9 else np.resize([1, -1], 4000)))
-    exact = 1 / (1 + np.exp(-x.astype(float))) if function == "LOGISTIC" else getattr(np, function.lower())(x.astype(float))
-    np.testing.assert_allclose(checks.build(b, target).load().run({"x": x})["y"], exact, rtol=2e-6, atol=3e-7)
+    x = np.float32(
+        np.geomspace(1e-30 if reach > 1e9 else 1e-4, reach, 4000)
+        * (1 if reach > 1e9 else np.resize([1, -1], 4000))
+    )
+    exact = (
+        1 / (1 + np.exp(-x.astype(float)))
+        if function == "LOGISTIC"
+        else getattr(np, function.lower())(x.astype(float))
+    )
+    np.testing.assert_allclose(
+        checks.build(b, target).load().run({"x": x})["y"], exact, rtol=2e-6, atol=3e-7
+    )

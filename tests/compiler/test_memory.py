@@ -25,9 +25,15 @@ def random_block(b, tensors, depth):
         x, y = tensors[-1], b.pick(*tensors)
         kind = b.between(0, 5 if depth else 3)
         if kind == 0:
-            tensors.append(layers.conv(b, layers.conv(b, x, b.between(2, 12), activation=RELU), x.shape[3], (1, 1)))
+            tensors.append(
+                layers.conv(
+                    b, layers.conv(b, x, b.between(2, 12), activation=RELU), x.shape[3], (1, 1)
+                )
+            )
         elif kind == 1:
-            tensors.append(layers.pool(b, "MAX_POOL_2D", layers.depthwise(b, y), (3, 3), (1, 1), SAME))
+            tensors.append(
+                layers.pool(b, "MAX_POOL_2D", layers.depthwise(b, y), (3, 3), (1, 1), SAME)
+            )
         elif kind == 2:
             tensors.append(layers.add(b, x, y))
         elif kind == 3:
@@ -43,7 +49,13 @@ def random_block(b, tensors, depth):
                 tensors += counted_loop(b, b.constant(b.between(0, 3)), [x, y], inner)
             else:
                 total = b.op("SUM", [x, b.constant([0, 1, 2, 3])], shape=())
-                tensors += branch(b, b.op("LESS", [total, b.constant(0, "float32")], dtype="bool"), [x, y], inner, inner)
+                tensors += branch(
+                    b,
+                    b.op("LESS", [total, b.constant(0, "float32")], dtype="bool"),
+                    [x, y],
+                    inner,
+                    inner,
+                )
     return tensors[-2:]
 
 
@@ -67,10 +79,19 @@ def test_the_checker_accepts_each_plan_and_rejects_it_once_corrupted(seed, goal)
     plan = checked_plan(random_graph(seed), optimize=goal)
     assert plan.lower_bound <= plan.size
     first, second = plan.storage.inputs
-    written = next(write.tensor for step in steps(plan.storage.block) for write in step.kernel.writes if write.tensor in plan.places)
+    written = next(
+        write.tensor
+        for step in steps(plan.storage.block)
+        for write in step.kernel.writes
+        if write.tensor in plan.places
+    )
     corruptions = [
-        replace(plan, places={**plan.places, written: replace(plan.places[written], offset=plan.size)}),
-        replace(plan, places={tensor: replace(place, offset=0) for tensor, place in plan.places.items()}),
+        replace(
+            plan, places={**plan.places, written: replace(plan.places[written], offset=plan.size)}
+        ),
+        replace(
+            plan, places={tensor: replace(place, offset=0) for tensor, place in plan.places.items()}
+        ),
         replace(plan, size=max(plan.places[first].offset, plan.places[second].offset)),
     ]
     for corrupted in corruptions:
@@ -86,9 +107,13 @@ def test_the_checker_rejects_a_stream_whose_output_runs_into_its_input():
         checker.check(replace(plan, places={**plan.places, result: plan.places[source]}))
 
 
-@pytest.mark.parametrize("seed", [*range(6), *(pytest.param(n, marks=needs.sweep) for n in range(6, 60))])
+@pytest.mark.parametrize(
+    "seed", [*range(6), *(pytest.param(n, marks=needs.sweep) for n in range(6, 60))]
+)
 def test_random_graphs_compute_the_reference(seed):
-    checks.assert_matches(checks.build(random_graph(seed), "host", optimize=("ram", "speed")[seed % 2]))
+    checks.assert_matches(
+        checks.build(random_graph(seed), "host", optimize=("ram", "speed")[seed % 2])
+    )
 
 
 @needs.micro
@@ -112,13 +137,20 @@ def test_a_budget_gives_the_fastest_build_that_fits_or_says_what_would():
     assert roomy.report.estimated_cycles < tight.report.estimated_cycles
 
 
-@pytest.mark.parametrize("toolchain", ["clang", pytest.param("gcc", marks=needs.program("arm-none-eabi-gcc"))])
+@pytest.mark.parametrize(
+    "toolchain", ["clang", pytest.param("gcc", marks=needs.program("arm-none-eabi-gcc"))]
+)
 def test_a_build_fits_its_flash_budget_when_linked(toolchain):
     model = layers.small_cnn(Builder(), size=32).build()
     with pytest.raises(CheckFailed, match="flash") as refusal:
         checks.build(model, "cortex-m4", flash="1K")
     least = int(re.search(r"takes ([\d,]+)", str(refusal.value))[1].replace(",", ""))
-    assert measure(checks.build(model, "cortex-m4", flash=least), toolchain=toolchain, by_step=False).report.flash_bytes <= least
+    assert (
+        measure(
+            checks.build(model, "cortex-m4", flash=least), toolchain=toolchain, by_step=False
+        ).report.flash_bytes
+        <= least
+    )
 
 
 @needs.micro

@@ -18,7 +18,9 @@ def kinds(b, target="portable"):
 def test_shape_arithmetic_folds_and_reshapes_are_free():
     b = Builder()
     x = b.input((1, 4, 6), signature=(-1, 4, 6))
-    batch = b.op("SLICE", [b.op("SHAPE", [x], dtype="int32", out_type=2), b.constant([0]), b.constant([1])])
+    batch = b.op(
+        "SLICE", [b.op("SHAPE", [x], dtype="int32", out_type=2), b.constant([0]), b.constant([1])]
+    )
     flat = b.op("RESHAPE", [x, b.op("CONCATENATION", [batch, b.constant([-1])])], shape=(1, 24))
     layers.dense(b, flat, 3)
     assert kinds(b) == ["FULLY_CONNECTED"]
@@ -27,7 +29,9 @@ def test_shape_arithmetic_folds_and_reshapes_are_free():
 @pytest.mark.parametrize("dtype", ["int8", "float32"])
 def test_padding_joins_the_convolution(dtype):
     b = Builder()
-    padded = b.op("PAD", [b.input((1, 5, 5, 3), dtype), b.constant([[0, 0], [1, 2], [0, 1], [0, 0]])])
+    padded = b.op(
+        "PAD", [b.input((1, 5, 5, 3), dtype), b.constant([[0, 0], [1, 2], [0, 1], [0, 0]])]
+    )
     layers.conv(b, padded, 4, stride=(2, 2), padding=VALID)
     assert kinds(b) == ["CONV_2D"]
 
@@ -35,14 +39,20 @@ def test_padding_joins_the_convolution(dtype):
 def test_leading_slices_and_joins_are_free():
     b = Builder()
     x = b.input((4, 16))
-    halves = b.operator("SPLIT", [b.constant(0), x], [b.tensor((2, 16), "float32") for _ in "ab"], num_splits=2)
+    halves = b.operator(
+        "SPLIT", [b.constant(0), x], [b.tensor((2, 16), "float32") for _ in "ab"], num_splits=2
+    )
     b.op("CONCATENATION", [layers.dense(b, half, 8) for half in halves], axis=0)
     assert kinds(b) == ["FULLY_CONNECTED"] * 2
 
 
 def test_transposes_around_an_activation_cancel():
     b = Builder()
-    x = b.op("TRANSPOSE", [layers.conv(b, b.input((1, 4, 5, 3)), 6), b.constant([0, 3, 1, 2])], shape=(1, 6, 4, 5))
+    x = b.op(
+        "TRANSPOSE",
+        [layers.conv(b, b.input((1, 4, 5, 3)), 6), b.constant([0, 3, 1, 2])],
+        shape=(1, 6, 4, 5),
+    )
     x = b.op("TRANSPOSE", [b.op("TANH", [x]), b.constant([0, 2, 3, 1])], shape=(1, 4, 5, 6))
     layers.conv(b, x, 2)
     assert "TRANSPOSE" not in kinds(b)
@@ -51,8 +61,13 @@ def test_transposes_around_an_activation_cancel():
 def test_space_to_batch_becomes_dilation():
     b = Builder()
     blocks = b.constant([2, 2])
-    x = b.op("SPACE_TO_BATCH_ND", [b.input((1, 6, 6, 3), "int8"), blocks, b.constant([[2, 2], [2, 2]])])
-    b.op("BATCH_TO_SPACE_ND", [layers.conv(b, x, 4, padding=VALID), blocks, b.constant([[0, 0], [0, 0]])])
+    x = b.op(
+        "SPACE_TO_BATCH_ND", [b.input((1, 6, 6, 3), "int8"), blocks, b.constant([[2, 2], [2, 2]])]
+    )
+    b.op(
+        "BATCH_TO_SPACE_ND",
+        [layers.conv(b, x, 4, padding=VALID), blocks, b.constant([[0, 0], [0, 0]])],
+    )
     assert kinds(b) == ["CONV_2D"]
 
 

@@ -30,10 +30,18 @@ def kind_of_error(action):
 def script(make, dtype):
     interpreter = make(model_content=model(dtype), num_threads=2)
     x = Builder().values((2, 5, 5, 3), dtype).astype(dtype)
-    errors = [kind_of_error(interpreter.invoke), kind_of_error(lambda: interpreter.set_tensor(0, x[:1]))]
+    errors = [
+        kind_of_error(interpreter.invoke),
+        kind_of_error(lambda: interpreter.set_tensor(0, x[:1])),
+    ]
     interpreter.allocate_tensors()
     (source,), (result,) = interpreter.get_input_details(), interpreter.get_output_details()
-    details = [source, result, interpreter.get_signature_list(), len(interpreter.get_tensor_details())]
+    details = [
+        source,
+        result,
+        interpreter.get_signature_list(),
+        len(interpreter.get_tensor_details()),
+    ]
     errors += map(
         kind_of_error,
         (
@@ -56,14 +64,22 @@ def script(make, dtype):
     interpreter.invoke()
     interpreter.reset_all_variables()
     details += interpreter.get_output_details()
-    outputs += [interpreter.get_tensor(result["index"]), interpreter.get_signature_runner()(image=x[1:])["features"]]
+    outputs += [
+        interpreter.get_tensor(result["index"]),
+        interpreter.get_signature_runner()(image=x[1:])["features"],
+    ]
     return details, errors, outputs
 
 
 @pytest.mark.parametrize("dtype", ["int8", "float32"])
 def test_a_script_sees_what_it_sees_in_litert(dtype):
-    reference = functools.partial(litert.Interpreter, experimental_op_resolver_type=litert.OpResolverType.BUILTIN_REF)
-    (details, errors, outputs), theirs = script(tinsmith.Interpreter, dtype), script(reference, dtype)
+    reference = functools.partial(
+        litert.Interpreter, experimental_op_resolver_type=litert.OpResolverType.BUILTIN_REF
+    )
+    (details, errors, outputs), theirs = (
+        script(tinsmith.Interpreter, dtype),
+        script(reference, dtype),
+    )
     np.testing.assert_equal(details, theirs[0])
     assert errors == theirs[1]
     assert None not in errors

@@ -13,7 +13,8 @@ import tinsmith.NetModel;
 
 class Main {
     static void refused(Runnable action) {
-        try { action.run(); } catch (IllegalArgumentException | IllegalStateException expected) { return; }
+        try { action.run(); }
+        catch (IllegalArgumentException | IllegalStateException expected) { return; }
         throw new AssertionError();
     }
 
@@ -42,10 +43,14 @@ def test_java_gives_the_reference_and_refuses_misuse(tmp_path):
     layers.dense(b, b.input((1, 4), name="x", signature=(-1, 4)), 3, name="y")
     checks.build(b, "host", name="net", max_shapes={"x": (3, 4)}).save(tmp_path, "java")
     (tmp_path / "Main.java").write_text(PROGRAM)
-    shape, values = checks.run("java", "-Xcheck:jni", "-cp", "net.jar", "Main.java", cwd=tmp_path).split(";")
+    shape, values = checks.run(
+        "java", "-Xcheck:jni", "-cp", "net.jar", "Main.java", cwd=tmp_path
+    ).split(";")
     expected = Reference(b.build()).run({"x": np.arange(1, 9, dtype=np.float32).reshape(2, 4)})["y"]
     assert shape == "[2, 3]"
-    np.testing.assert_allclose([*map(float, values.strip("[]\n").split(","))], expected.ravel(), atol=1e-5)
+    np.testing.assert_allclose(
+        [*map(float, values.strip("[]\n").split(","))], expected.ravel(), atol=1e-5
+    )
 
 
 @needs.program("cmake")
@@ -58,5 +63,7 @@ def test_the_build_file_makes_the_library(tmp_path):
 
 @needs.package("tensorflow")
 def test_the_style_transfer_example(tmp_path):
-    checks.python(needs.ROOT / "examples/style_transfer/run.py", "--size", "27x40", "--folder", tmp_path)
+    checks.python(
+        needs.ROOT / "examples/style_transfer/run.py", "--size", "27x40", "--folder", tmp_path
+    )
     assert (tmp_path / "output.png").read_bytes().startswith(b"\x89PNG")

@@ -17,7 +17,9 @@ linux = pytest.mark.skipif(not Path("/proc/self/statm").exists(), reason="needs 
 
 def wide_model(dtype="int8"):
     b = Builder()
-    layers.depthwise(b, layers.conv(b, layers.conv(b, b.input((1, 61, 64, 16), dtype), 48), 32, stride=(2, 2)))
+    layers.depthwise(
+        b, layers.conv(b, layers.conv(b, b.input((1, 61, 64, 16), dtype), 48), 32, stride=(2, 2))
+    )
     return b.build()
 
 
@@ -83,7 +85,10 @@ def test_memory_does_not_grow():
 def test_the_cache_is_shared_by_processes_and_heals(tmp_path):
     model = layers.small_cnn(Builder(), "float32").save(tmp_path / "m.tflite")
     environment = {**os.environ, "TINSMITH_CACHE": str(tmp_path / "cache")}
-    script = f"import numpy, tinsmith; print(tinsmith.compile({str(model)!r}, 'portable').load().run({{'image': numpy.ones((1, 12, 12, 3), 'f')}}))"
+    script = (
+        f"import numpy, tinsmith; print(tinsmith.compile({str(model)!r}, "
+        f"'portable').load().run({{'image': numpy.ones((1, 12, 12, 3), 'f')}}))"
+    )
     with ThreadPoolExecutor(2) as pool:
         first, second = pool.map(lambda _: checks.python("-c", script, env=environment), "ab")
     files = [path for path in (tmp_path / "cache").rglob("*") if path.is_file()]

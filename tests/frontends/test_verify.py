@@ -15,7 +15,9 @@ from tinsmith.verification import verify
 @needs.micro
 def test_the_first_layer_that_differs_is_named():
     right, wrong = (layers.small_cnn(Builder()) for _ in "ab")
-    block = next(op for op in wrong.graph.operators if wrong.graph.tensors[op.outputs[0]].name == "block")
+    block = next(
+        op for op in wrong.graph.operators if wrong.graph.tensors[op.outputs[0]].name == "block"
+    )
     weights = wrong.model.buffers[wrong.graph.tensors[block.inputs[1]].buffer]
     weights.data = weights.data[::-1].copy()
     built = checks.build(wrong)
@@ -36,7 +38,9 @@ def test_litert_serves_where_tflite_micro_is_missing():
 def test_layers_without_a_reference_are_named(tmp_path):
     b = Builder()
     layers.softmax(b, b.input((1, 4), "int16"), name="scores")
-    message = checks.cli("verify", b.save(tmp_path / "m.tflite"), "--reference", "litert", status=2).stderr
+    message = checks.cli(
+        "verify", b.save(tmp_path / "m.tflite"), "--reference", "litert", status=2
+    ).stderr
     assert "'scores'" in message
     assert "--expect" in message
 
@@ -47,7 +51,9 @@ def test_expected_outputs(tmp_path, factor, status):
     b.op("NEG", [b.input((3,), name="x")], name="y")
     x = np.float32([1, 2, 3])
     np.savez(tmp_path / "e.npz", x=x, y=factor * x)
-    verdict = checks.cli_json("verify", b.save(tmp_path / "m.tflite"), "--expect", tmp_path / "e.npz", status=status)
+    verdict = checks.cli_json(
+        "verify", b.save(tmp_path / "m.tflite"), "--expect", tmp_path / "e.npz", status=status
+    )
     assert verdict["passed"] == (status == 0)
 
 
@@ -55,9 +61,13 @@ def test_expected_outputs(tmp_path, factor, status):
 def test_tflite_runtime_in_an_environment_of_its_own(tmp_path):
     python = tmp_path / "env/bin/python"
     checks.python("-m", "venv", "--without-pip", tmp_path / "env")
-    checks.python("-m", "pip", "--python", python, "install", "--quiet", "tflite-runtime==2.14.0", "numpy<2")
+    checks.python(
+        "-m", "pip", "--python", python, "install", "--quiet", "tflite-runtime==2.14.0", "numpy<2"
+    )
     model = layers.small_cnn(Builder()).save(tmp_path / "m.tflite")
     environment = {**os.environ, "TINSMITH_TFLITE_RUNTIME_PYTHON": str(python)}
-    printed = checks.python("-m", "tinsmith", "verify", model, "--reference", "tflite-runtime", env=environment)
+    printed = checks.python(
+        "-m", "tinsmith", "verify", model, "--reference", "tflite-runtime", env=environment
+    )
     assert "tflite_runtime" in printed
     assert "bit for bit" in printed

@@ -10,8 +10,25 @@ from support.operator_cases import CASES
 from tinsmith_codegen.kernels import selection
 
 pytestmark = needs.micro
-QUICK = ("cortex-m0plus", "cortex-m4", "cortex-m55", "cortex-a72", "cortex-a76", "x86-64-v3", "x86-64-vnni")
-SLOW = ("portable", "cortex-m3", "cortex-m7", "cortex-m33", "arm1176", "cortex-a7", "cortex-a53", "x86-64-v4")
+QUICK = (
+    "cortex-m0plus",
+    "cortex-m4",
+    "cortex-m55",
+    "cortex-a72",
+    "cortex-a76",
+    "x86-64-v3",
+    "x86-64-vnni",
+)
+SLOW = (
+    "portable",
+    "cortex-m3",
+    "cortex-m7",
+    "cortex-m33",
+    "arm1176",
+    "cortex-a7",
+    "cortex-a53",
+    "x86-64-v4",
+)
 
 
 def hot_layers(dtype, seed):
@@ -96,19 +113,28 @@ def test_compact_weights(target, kind):
     for operator in ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"):
         dtype = "int8" if kind == "int4" else "float32"
         x = b.input((1, 5, 6, 12), dtype)
-        make = {"CONV_2D": layers.conv, "DEPTHWISE_CONV_2D": layers.depthwise, "FULLY_CONNECTED": layers.dense}[operator]
+        make = {
+            "CONV_2D": layers.conv,
+            "DEPTHWISE_CONV_2D": layers.depthwise,
+            "FULLY_CONNECTED": layers.dense,
+        }[operator]
         make(b, x, 1 if make is layers.depthwise else 7, kind=kind)
     checks.assert_matches(checks.build(b, target))
 
 
-@pytest.mark.parametrize(("dtype", "kind", "bits"), [("int8", "int4", 4), ("float32", "int8", 8), ("float32", "float16", 16)])
+@pytest.mark.parametrize(
+    ("dtype", "kind", "bits"),
+    [("int8", "int4", 4), ("float32", "int8", 8), ("float32", "float16", 16)],
+)
 def test_compact_weights_stay_compact_in_flash(dtype, kind, bits):
     b = Builder()
     layers.dense(b, b.input((1, 512), dtype), 64, kind=kind)
     assert checks.build(b, "cortex-m4").report.constant_bytes < 1.2 * 512 * 64 * bits / 8
 
 
-@pytest.mark.parametrize("target", ["cortex-m0plus", "cortex-m4", "cortex-m55", "cortex-a72", "x86-64-v3"])
+@pytest.mark.parametrize(
+    "target", ["cortex-m0plus", "cortex-m4", "cortex-m55", "cortex-a72", "x86-64-v3"]
+)
 @pytest.mark.parametrize("dtype", ["int8", "uint8"])
 def test_odd_channels_and_one_dimension_stay_on_tuned_kernels(target, dtype):
     b = Builder()

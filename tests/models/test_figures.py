@@ -16,12 +16,18 @@ from tinsmith.measurement import measure
 pytestmark = needs.program("arm-none-eabi-gcc")
 RECORD = Path(__file__).with_name("recorded.json")
 SPEED_UPS = dict(zip(needs.REFERENCE_MODELS, (1.9, 2.2, 2.3, 3.5, 2.0, 2.5, 2.1), strict=True))
-STREAMED = [name for name in needs.REFERENCE_MODELS if name not in ("mlperf_ad_int8", "tflm_micro_speech_int8")]
+STREAMED = [
+    name
+    for name in needs.REFERENCE_MODELS
+    if name not in ("mlperf_ad_int8", "tflm_micro_speech_int8")
+]
 
 
 def baseline(name, target="cortex-m4"):
     with (needs.SHARED / "baselines.csv").open() as file:
-        row = next(row for row in csv.DictReader(file) if (row["model"], row["target"]) == (name, target))
+        row = next(
+            row for row in csv.DictReader(file) if (row["model"], row["target"]) == (name, target)
+        )
     return {key: int(row[key] or 0) for key in ("instructions", "cycles", "flash", "ram")}
 
 
@@ -29,7 +35,11 @@ def measured(name, target="cortex-m4", toolchain="gcc", flags=(), **options):
     built = tinsmith.compile(needs.model(name), target, **options)
     found = measure(built, toolchain=toolchain, flags=flags, by_step=False)
     if target == "cortex-m4" and not flags:
-        assert 0 <= built.report.ram_bytes - found.report.ram_bytes <= max(256, 0.05 * found.report.ram_bytes)
+        assert (
+            0
+            <= built.report.ram_bytes - found.report.ram_bytes
+            <= max(256, 0.05 * found.report.ram_bytes)
+        )
         assert found.report.flash_bytes <= built.report.flash_bytes
     return found
 
@@ -53,12 +63,18 @@ def test_cortex_m4_beats_the_baseline(name):
 @needs.sweep
 @pytest.mark.parametrize("name", needs.REFERENCE_MODELS)
 def test_speed_hardly_depends_on_the_compiler(name):
-    usual, *others = (measured(name, **how).totals["estimated_cycles"] for how in ({}, {"toolchain": "clang"}, {"flags": ["-Os"]}))
+    usual, *others = (
+        measured(name, **how).totals["estimated_cycles"]
+        for how in ({}, {"toolchain": "clang"}, {"flags": ["-Os"]})
+    )
     assert max(others) <= 1.1 * usual
 
 
 @needs.shared
-@pytest.mark.parametrize(("name", "most"), [("mlperf_kws_int8", 42_000), ("mlperf_resnet_int8", 95_000), ("mlperf_vww_int8", 90_000)])
+@pytest.mark.parametrize(
+    ("name", "most"),
+    [("mlperf_kws_int8", 42_000), ("mlperf_resnet_int8", 95_000), ("mlperf_vww_int8", 90_000)],
+)
 def test_optimizing_for_flash(name, most):
     ours = measured(name, optimize="flash")
     assert ours.report.flash_bytes <= most
@@ -66,16 +82,24 @@ def test_optimizing_for_flash(name, most):
 
 
 @needs.shared
-@pytest.mark.parametrize(("name", "most"), [("mcunet_320kb_imagenet_int8", 160_000), ("coral_mobilenet_v2_224_int8", 320_000)])
+@pytest.mark.parametrize(
+    ("name", "most"),
+    [("mcunet_320kb_imagenet_int8", 160_000), ("coral_mobilenet_v2_224_int8", 320_000)],
+)
 def test_large_models_fit_small_chips(name, most):
     assert tinsmith.compile(needs.model(name), "cortex-m4", optimize="ram").report.ram_bytes <= most
 
 
 @needs.shared
 @needs.sweep
-@pytest.mark.parametrize(("target", "each", "mean"), [("cortex-m0plus", 2.0, 2.5), ("cortex-m55", 1.5, 1.8)])
+@pytest.mark.parametrize(
+    ("target", "each", "mean"), [("cortex-m0plus", 2.0, 2.5), ("cortex-m55", 1.5, 1.8)]
+)
 def test_other_cores_beat_the_baseline(target, each, mean):
-    gains = [baseline(name, target)["instructions"] / measured(name, target).totals["instructions"] for name in needs.REFERENCE_MODELS]
+    gains = [
+        baseline(name, target)["instructions"] / measured(name, target).totals["instructions"]
+        for name in needs.REFERENCE_MODELS
+    ]
     assert min(gains) >= each
     assert statistics.geometric_mean(gains) >= mean
 
@@ -84,8 +108,14 @@ def test_other_cores_beat_the_baseline(target, each, mean):
 @pytest.mark.parametrize("dtype", ["int8", "int16", "float32"])
 def test_no_figure_is_worse_than_recorded(target, dtype):
     """After a gain, record it by running this test alone with TINSMITH_RECORD=1."""
-    found = measure(checks.build(layers.small_cnn(Builder(), dtype, 32), target), toolchain="gcc", by_step=False)
-    figures = {"instructions": found.totals["instructions"], "ram": found.report.ram_bytes, "flash": found.report.flash_bytes}
+    found = measure(
+        checks.build(layers.small_cnn(Builder(), dtype, 32), target), toolchain="gcc", by_step=False
+    )
+    figures = {
+        "instructions": found.totals["instructions"],
+        "ram": found.report.ram_bytes,
+        "flash": found.report.flash_bytes,
+    }
     recorded, key = json.loads(RECORD.read_text()), f"{target} {dtype}"
     if os.environ.get("TINSMITH_RECORD"):
         RECORD.write_text(json.dumps(recorded := recorded | {key: figures}, indent=2) + "\n")

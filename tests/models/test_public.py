@@ -15,7 +15,9 @@ MODELS = {entry["name"]: entry for entry in needs.index("models")}
 SAMPLES = needs.SHARED / "samples"
 OWN_SAMPLES = {
     "tflm_person_detect_int8": ["person.npy", "no_person.npy"],
-    "tflm_micro_speech_int8": [f"{word}_features.npy" for word in ("yes", "no", "noise", "silence")],
+    "tflm_micro_speech_int8": [
+        f"{word}_features.npy" for word in ("yes", "no", "noise", "silence")
+    ],
     "mlperf_vww_int8": ["grace_hopper.bmp", "cat.bmp"],
     "mlperf_resnet_int8": ["grace_hopper.bmp", "cat.bmp"],
 }
@@ -23,7 +25,9 @@ OWN_SAMPLES = {
 
 def each_model(is_wanted=lambda entry: True, is_quick=lambda entry: False):
     wanted = [entry for entry in MODELS.values() if is_wanted(entry)]
-    return pytest.mark.parametrize("name", [pytest.param(e["name"], marks=[] if is_quick(e) else needs.sweep) for e in wanted])
+    return pytest.mark.parametrize(
+        "name", [pytest.param(e["name"], marks=[] if is_quick(e) else needs.sweep) for e in wanted]
+    )
 
 
 def check(name, target, inner=True, count=2, toolchain=None, **options):
@@ -31,7 +35,10 @@ def check(name, target, inner=True, count=2, toolchain=None, **options):
     cases = list(generated_cases(built.interface, count, extremes=built.report.macs < 5e6))
     if name in OWN_SAMPLES:
         specs = port_specs(built.interface.entry_points[0].inputs)
-        cases += (Case(s.name, s.arrays) for s in read_samples([SAMPLES / file for file in OWN_SAMPLES[name]], specs))
+        cases += (
+            Case(s.name, s.arrays)
+            for s in read_samples([SAMPLES / file for file in OWN_SAMPLES[name]], specs)
+        )
     is_mixed = MODELS[name]["quantisation"] not in ("int8", "uint8", "16x8", "float32")
     return checks.assert_matches(built, cases, inner=inner or is_mixed, toolchain=toolchain)
 
@@ -41,7 +48,15 @@ def check(name, target, inner=True, count=2, toolchain=None, **options):
     [
         ("host", None),
         pytest.param("cortex-m4", "gcc", marks=needs.program("arm-none-eabi-gcc")),
-        *(pytest.param(*pair, marks=needs.sweep) for pair in (("portable", None), ("portable", "clang"), ("host", "clang"), ("cortex-m4", "clang"))),
+        *(
+            pytest.param(*pair, marks=needs.sweep)
+            for pair in (
+                ("portable", None),
+                ("portable", "clang"),
+                ("host", "clang"),
+                ("cortex-m4", "clang"),
+            )
+        ),
     ],
 )
 @pytest.mark.parametrize("name", needs.REFERENCE_MODELS)
@@ -72,14 +87,27 @@ def test_large_models_link_for_cortex_m4(name):
     assert linked_report(built).flash_bytes <= built.report.flash_bytes
 
 
-@each_model(lambda entry: entry["macs"] < 5e7 and entry["quantisation"] in ("int8", "uint8", "16x8"))
+@each_model(
+    lambda entry: entry["macs"] < 5e7 and entry["quantisation"] in ("int8", "uint8", "16x8")
+)
 def test_cortex_m0plus(name):
     check(name, "cortex-m0plus", inner=False)
 
 
 @needs.sweep
-@needs.targets("cortex-m55", "arm1176", "cortex-a7", "cortex-a53", "cortex-a72", "cortex-a76", "x86-64-v3", "x86-64-v4")
-@pytest.mark.parametrize("name", [*needs.REFERENCE_MODELS, "seanet_conv4_16x8", "tflm_mnist_lstm_f32"])
+@needs.targets(
+    "cortex-m55",
+    "arm1176",
+    "cortex-a7",
+    "cortex-a53",
+    "cortex-a72",
+    "cortex-a76",
+    "x86-64-v3",
+    "x86-64-v4",
+)
+@pytest.mark.parametrize(
+    "name", [*needs.REFERENCE_MODELS, "seanet_conv4_16x8", "tflm_mnist_lstm_f32"]
+)
 def test_other_targets(name, target):
     check(name, target, inner=False, count=1)
 
@@ -90,14 +118,20 @@ def test_yes_is_heard_on_the_emulated_cortex_m4():
     sound = np.frombuffer((SAMPLES / "yes_1000ms.wav").read_bytes()[44:], np.int16)
     (window,), (features,) = (built.interface.entry_points[0].inputs for built in (front, speech))
     with front.load() as model:
-        frames = [model.run({window.name: sound[None, 320 * n : 320 * n + 480]}).popitem()[1] for n in range(49)]
+        frames = [
+            model.run({window.name: sound[None, 320 * n : 320 * n + 480]}).popitem()[1]
+            for n in range(49)
+        ]
     with speech.load() as model:
         (scores,) = model.run({features.name: np.reshape(frames, features.shape)}).values()
     assert ("silence", "unknown", "yes", "no")[scores.argmax()] == "yes"
 
 
 def test_an_output_shape_that_is_an_input_is_ignored_with_a_warning():
-    assert any("ignored" in text for text in tinsmith.compile(needs.model("seanet_transpose_conv2_16x8")).report.warnings)
+    assert any(
+        "ignored" in text
+        for text in tinsmith.compile(needs.model("seanet_transpose_conv2_16x8")).report.warnings
+    )
 
 
 @each_model(is_quick=lambda entry: entry["bytes"] < 1e5 and sum(entry["operators"].values()) < 200)

@@ -20,7 +20,13 @@ SOURCES = {
     for file in entry["files"]
     if not file.endswith((".index", "-of-00001"))
 }
-QUICK_SOURCES = ("ta_growing_tf1.pb", "signatures_shared_state.savedmodel", "dense_named_k2.h5", "style_transfer_tf1.ckpt.meta", "unicode_names.savedmodel")
+QUICK_SOURCES = (
+    "ta_growing_tf1.pb",
+    "signatures_shared_state.savedmodel",
+    "dense_named_k2.h5",
+    "style_transfer_tf1.ckpt.meta",
+    "unicode_names.savedmodel",
+)
 
 
 def check(path, entry, target, goal=None, **loading):
@@ -36,14 +42,18 @@ def check(path, entry, target, goal=None, **loading):
         plugins=PLUGINS,
         feed=entry.get("feeds", ()),
         fetch=entry.get("fetches", ()),
-        max_shapes={name: tuple(np.max([*seen], 0)) for name, seen in shapes.items() if len(seen) > 1},
+        max_shapes={
+            name: tuple(np.max([*seen], 0)) for name, seen in shapes.items() if len(seen) > 1
+        },
         max_items=8 if entry["model"] in ("ta_growing_tf1", "ta_growing_tf2") else None,
     )
     cases = read_expected(FOLDER / entry["expected"], built.interface)
     is_tensorflows = entry["oracle"] == "TensorFlow" and entry["variant"] != "f16"
     if not is_tensorflows:  # For these, the rule in docs/verify.md names the reference.
         cases = [replace(case, expected=None) for case in cases]
-    checks.assert_matches(built, cases, inner=not is_tensorflows, reset_between=not entry["stateful"], **loading)
+    checks.assert_matches(
+        built, cases, inner=not is_tensorflows, reset_between=not entry["stateful"], **loading
+    )
 
 
 @needs.targets("portable", slow=("host", "cortex-m4"))
@@ -66,7 +76,10 @@ def test_model_under_sanitizers(file):
 
 
 @needs.package("tensorflow")
-@pytest.mark.parametrize("file", [pytest.param(file, marks=[] if file in QUICK_SOURCES else needs.sweep) for file in SOURCES])
+@pytest.mark.parametrize(
+    "file",
+    [pytest.param(file, marks=[] if file in QUICK_SOURCES else needs.sweep) for file in SOURCES],
+)
 def test_source(file):
     check(FOLDER / file, SOURCES[file], "host")
 
@@ -102,5 +115,8 @@ def test_ten_calls_of_one_gru_share_code_and_weights(version):
     joined = table.main.operators[-1]
     single = tinsmith.load(table, fetch=[joined.input(0).name])
     assert loop.kind in [op.kind for op in single.operators()]
-    sizes = [linked_report(tinsmith.compile(graph, "cortex-m4")).flash_bytes for graph in (single, table, tinsmith.map_table(single, 10))]
+    sizes = [
+        linked_report(tinsmith.compile(graph, "cortex-m4")).flash_bytes
+        for graph in (single, table, tinsmith.map_table(single, 10))
+    ]
     assert max(sizes) <= 1.25 * sizes[0]

@@ -10,14 +10,27 @@ from support import checks, layers, needs
 from support.builder import SAME, VALID, Builder
 
 pytestmark = needs.micro
-everywhere = needs.targets("portable", "host", "cortex-m0plus", "cortex-m4", "cortex-m55", "cortex-a72", slow=("cortex-m3", "arm1176", "cortex-a7", "cortex-a76", "x86-64-v3"))
+everywhere = needs.targets(
+    "portable",
+    "host",
+    "cortex-m0plus",
+    "cortex-m4",
+    "cortex-m55",
+    "cortex-a72",
+    slow=("cortex-m3", "arm1176", "cortex-a7", "cortex-a76", "x86-64-v3"),
+)
 
 
 def stored_shapes_are_wrong(b):
     x = b.input((1, 12, 3), "int8", scale=0.03, zero=17, signature=(-1, 12, 3))
     split = b.op("SPACE_TO_BATCH_ND", [x, b.constant([2]), b.constant([[2, 2]])], shape=(1, 1, 3))
     rows = b.op("EXPAND_DIMS", [split, b.constant(1)], shape=(1, 1, 8, 3))
-    squeezed = b.op("SQUEEZE", [layers.conv(b, rows, 4, (1, 3), padding=VALID)], squeeze_dims=[1], shape=(1, 1, 4))
+    squeezed = b.op(
+        "SQUEEZE",
+        [layers.conv(b, rows, 4, (1, 3), padding=VALID)],
+        squeeze_dims=[1],
+        shape=(1, 1, 4),
+    )
     b.op("BATCH_TO_SPACE_ND", [squeezed, b.constant([2]), b.constant([[0, 0]])])
 
 
@@ -39,7 +52,9 @@ def grouped_convolution(b):
 
 def no_bias(b):
     x = b.input((1, 3, 3, 4), "int8")
-    for make, is_left_off in itertools.product((layers.conv, layers.depthwise, layers.dense, layers.transpose_conv), (False, True)):
+    for make, is_left_off in itertools.product(
+        (layers.conv, layers.depthwise, layers.dense, layers.transpose_conv), (False, True)
+    ):
         make(b, x, 2, bias=False)
         last = b.graph.operators[-1]
         last.inputs = [index for index in last.inputs if index >= 0] + [-1] * (not is_left_off)
@@ -64,7 +79,12 @@ def uneven_padding_and_scratch(b):
 def odd_alignment(b):
     x = layers.conv(b, b.input((1, 1, 3, 13), "int8"), 13, (1, 1))
     for axis, shape in ((3, (1, 1, 3, 13)), (2, (1, 1, 1, 13))):
-        joined = b.op("CONCATENATION", [b.input(shape, "int8", **x.quantization), x], axis=axis, shape=(1, 1, 3, 26 if axis == 3 else 13))
+        joined = b.op(
+            "CONCATENATION",
+            [b.input(shape, "int8", **x.quantization), x],
+            axis=axis,
+            shape=(1, 1, 3, 26 if axis == 3 else 13),
+        )
         layers.conv(b, joined, 4, (1, 1))
     layers.depthwise(b, x)
 
@@ -92,10 +112,20 @@ def long_dense(b):
 def test_shapes_and_options(target):
     b = Builder()
     for add in (
-        stored_shapes_are_wrong, dilation_with_stride, depth_multiplier, grouped_convolution, no_bias,
-        per_channel_dense, asymmetric_weights, uneven_padding_and_scratch, odd_alignment,
-        average_pooling, transposed_convolution, dense_of_rank_three, long_dense,
-    ):  # fmt: skip
+        stored_shapes_are_wrong,
+        dilation_with_stride,
+        depth_multiplier,
+        grouped_convolution,
+        no_bias,
+        per_channel_dense,
+        asymmetric_weights,
+        uneven_padding_and_scratch,
+        odd_alignment,
+        average_pooling,
+        transposed_convolution,
+        dense_of_rank_three,
+        long_dense,
+    ):
         add(b)
     checks.assert_matches(checks.build(b, target))
 
@@ -114,7 +144,9 @@ def rescaled(b, dtype, accumulator, scale):
     """A pointwise layer that gives `accumulator` times `scale` for an input of 0."""
     x = b.input((1, 2, 2, 4), dtype, scale=1.0)
     weights = b.constant(np.eye(4).reshape(4, 1, 1, 4), "int8", scale=scale)
-    bias = b.constant([accumulator, -accumulator] * 2, "int32" if dtype == "int8" else "int64", scale=scale)
+    bias = b.constant(
+        [accumulator, -accumulator] * 2, "int32" if dtype == "int8" else "int64", scale=scale
+    )
     b.op("CONV_2D", [x, weights, bias], stride_h=1, stride_w=1)
 
 
@@ -132,28 +164,54 @@ def test_rounding_and_overflow(target):
         rescaled(b, dtype, accumulator, scale)
     built = checks.build(b, target)
     with checks.load(built) as model:
-        outputs = model.run({name: np.zeros_like(x) for name, x in checks.random_inputs(built).items()})
-    assert [y.ravel()[:2].tolist() for y in outputs.values()] == [expected for *_, expected in cases]
+        outputs = model.run(
+            {name: np.zeros_like(x) for name, x in checks.random_inputs(built).items()}
+        )
+    assert [y.ravel()[:2].tolist() for y in outputs.values()] == [
+        expected for *_, expected in cases
+    ]
 
 
 @everywhere
 def test_shortcuts_give_way_where_their_proofs_fail(target):
     """Each channel has all its weights at one extreme, so narrow sums and biases would overflow."""
     b = Builder()
-    for dtype, depth, weight, scale in (("int8", 64, -128, 2e-4), ("int8", 64, 127, 0.7), ("int8", 8, 127, 3.0), ("int16", 1024, 127, 1e-5)):
+    for dtype, depth, weight, scale in (
+        ("int8", 64, -128, 2e-4),
+        ("int8", 64, 127, 0.7),
+        ("int8", 8, 127, 3.0),
+        ("int16", 1024, 127, 1e-5),
+    ):
         x = b.input((1, 3, 4, depth), dtype, scale=1.0, zero=-128 * (dtype == "int8"))
-        for kind, shape, axis in (("CONV_2D", (16, 1, 1, depth), 0), ("DEPTHWISE_CONV_2D", (1, 3, 3, depth), 3)):
+        for kind, shape, axis in (
+            ("CONV_2D", (16, 1, 1, depth), 0),
+            ("DEPTHWISE_CONV_2D", (1, 3, 3, depth), 3),
+        ):
             scales = scale * b.random.uniform(0.5, 1, shape[axis])
             weights = b.constant(np.full(shape, weight), "int8", scale=scales, axis=axis)
-            bias = b.constant(b.values([shape[axis]], "int32") * 999, "int32" if dtype == "int8" else "int64", scale=scales)
-            b.op(kind, [x, weights, bias], scale=1.0, stride_h=1, stride_w=1, **({"depth_multiplier": 1} if axis else {}))
+            bias = b.constant(
+                b.values([shape[axis]], "int32") * 999,
+                "int32" if dtype == "int8" else "int64",
+                scale=scales,
+            )
+            b.op(
+                kind,
+                [x, weights, bias],
+                scale=1.0,
+                stride_h=1,
+                stride_w=1,
+                **({"depth_multiplier": 1} if axis else {}),
+            )
     checks.assert_matches(checks.build(b, target))
 
 
 def test_outputs_are_bound_by_signature_name():
     b = Builder()
     x = b.input((3,))
-    heads = {name: b.op("MUL", [x, b.constant([factor], "float32")]) for name, factor in (("c", 3), ("a", 1), ("b", 2))}
+    heads = {
+        name: b.op("MUL", [x, b.constant([factor], "float32")])
+        for name, factor in (("c", 3), ("a", 1), ("b", 2))
+    }
     b.outputs(heads["b"], heads["c"], heads["a"])
     b.signature("serving_default", {"x": x}, heads)
     outputs = checks.build(b).load().run({"x": np.ones(3, np.float32)})

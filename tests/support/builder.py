@@ -56,7 +56,12 @@ class Builder:
             self.model.version, self.model.buffers = 3, [fb.BufferT()]
             self.model.operatorCodes, self.model.subgraphs = [], []
         self.graph, self.index = fb.SubGraphT(), len(self.model.subgraphs)
-        self.graph.tensors, self.graph.operators, self.graph.inputs, self.graph.outputs = [], [], [], []
+        self.graph.tensors, self.graph.operators, self.graph.inputs, self.graph.outputs = (
+            [],
+            [],
+            [],
+            [],
+        )
         self.model.subgraphs.append(self.graph)
         self._unread = []
 
@@ -78,9 +83,24 @@ class Builder:
             return {}
         zero = {"int8": self.between(-60, 60), "uint8": self.between(68, 188), "int16": 0}[dtype]
         steps = 32768 if dtype == "int16" else 128
-        return {"scale": float(np.float32(reach * self.random.uniform(0.5, 1.5) / steps)), "zero": zero}
+        return {
+            "scale": float(np.float32(reach * self.random.uniform(0.5, 1.5) / steps)),
+            "zero": zero,
+        }
 
-    def tensor(self, shape, dtype, scale=None, zero=0, *, axis=0, name=None, data=None, variable=False, signature=None):
+    def tensor(
+        self,
+        shape,
+        dtype,
+        scale=None,
+        zero=0,
+        *,
+        axis=0,
+        name=None,
+        data=None,
+        variable=False,
+        signature=None,
+    ):
         tensor, index = fb.TensorT(), len(self.graph.tensors)
         tensor.name = f"t{self.index}_{index}" if name is None else name
         tensor.shape, tensor.shapeSignature = list(shape), signature and list(signature)
@@ -109,7 +129,9 @@ class Builder:
 
     def values(self, shape, dtype):
         if dtype in QUANTIZED:
-            return self.random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, endpoint=True)
+            return self.random.integers(
+                np.iinfo(dtype).min, np.iinfo(dtype).max, shape, endpoint=True
+            )
         return self.random.standard_normal(shape) * (1 if dtype.startswith("float") else 50)
 
     def operator(self, kind, inputs, outputs, intermediates=(), **options):
@@ -135,12 +157,26 @@ class Builder:
         self._unread = [index for index in self._unread if index not in op.inputs] + op.outputs
         return outputs
 
-    def op(self, kind, inputs, like=None, *, shape=None, dtype=None, scale=None, zero=0, name=None, **options):
+    def op(
+        self,
+        kind,
+        inputs,
+        like=None,
+        *,
+        shape=None,
+        dtype=None,
+        scale=None,
+        zero=0,
+        name=None,
+        **options,
+    ):
         """One output, by default like the first input. Its stored shape is only a placeholder."""
         like = like or inputs[0]
         if scale is None and dtype is None:
             scale, zero = like.scale, like.zero
-        output = self.tensor(like.shape if shape is None else shape, dtype or like.dtype, scale, zero, name=name)
+        output = self.tensor(
+            like.shape if shape is None else shape, dtype or like.dtype, scale, zero, name=name
+        )
         return self.operator(kind, inputs, [output], **options)[0]
 
     def outputs(self, *tensors):

@@ -19,7 +19,9 @@ SANITIZERS = "address,undefined"
 
 
 def build(model, target="portable", **options):
-    return tinsmith.compile(model.build() if isinstance(model, Builder) else model, target, **options)
+    return tinsmith.compile(
+        model.build() if isinstance(model, Builder) else model, target, **options
+    )
 
 
 def load(built, flags=(), **options):
@@ -30,9 +32,18 @@ def load(built, flags=(), **options):
     return built.load(guarded=True, flags=flags, **options)
 
 
-def assert_matches(built, cases=None, *, inner=False, count=2, reference=None, reset_between=False, **loading):
+def assert_matches(
+    built, cases=None, *, inner=False, count=2, reference=None, reset_between=False, **loading
+):
     cases = generated_cases(built.interface, count) if cases is None else cases
-    verdict = verify(built, cases, inner=inner, reference=reference, reset_between=reset_between, load=lambda b: load(b, **loading))
+    verdict = verify(
+        built,
+        cases,
+        inner=inner,
+        reference=reference,
+        reset_between=reset_between,
+        load=lambda b: load(b, **loading),
+    )
     assert [str(difference) for difference in verdict.differences] == []
     assert verdict.tensors
     return verdict
@@ -69,6 +80,11 @@ def litert_outputs(model):
     for port in interpreter.get_input_details():
         values = random.uniform(0, 100 if port["quantization"][0] else 2, port["shape"])
         is_shape = port["dtype"] == np.int32 and port["shape"].tolist() == [4]
-        interpreter.set_tensor(port["index"], interpreter.get_output_details()[0]["shape"] if is_shape else values.astype(port["dtype"]))
+        interpreter.set_tensor(
+            port["index"],
+            interpreter.get_output_details()[0]["shape"]
+            if is_shape
+            else values.astype(port["dtype"]),
+        )
     interpreter.invoke()
     return [interpreter.get_tensor(port["index"]) for port in interpreter.get_output_details()]

@@ -7,7 +7,8 @@ from support.builder import Builder
 TEXTS = [
     '*/ #error x /* "\\',
     "??/\n#error trigraph\r\\u000a\\u0022",
-    "</script><script>document.title='owned'</script><img src=x onerror=\"document.title='owned'\">",
+    "</script><script>document.title='owned'</script><img src=x "
+    "onerror=\"document.title='owned'\">",
     "${x} $(id) `id` ;]] [bold]{{ 7*7 }}{% raw %}",
     "../../up\x1b]0;title\x07\x1b[2J\u202e",
     "int",

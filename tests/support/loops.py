@@ -10,7 +10,9 @@ def counted_loop(b, turns, carried, step):
     counter, limit, *tensors = (body.input(t.shape, t.dtype, **t.quantization) for t in start)
     body.outputs(body.op("ADD", [counter, body.constant(1)]), limit, *step(body, *tensors))
     results = [b.tensor(t.shape, t.dtype, **t.quantization) for t in start]
-    b.operator("WHILE", start, results, cond_subgraph_index=condition.index, body_subgraph_index=body.index)
+    b.operator(
+        "WHILE", start, results, cond_subgraph_index=condition.index, body_subgraph_index=body.index
+    )
     return results[2:]
 
 
@@ -19,6 +21,16 @@ def branch(b, condition, given, then, otherwise):
     indices = []
     for side in (then, otherwise):
         inner = b.subgraph()
-        indices.append(inner.outputs(*side(inner, *(inner.input(t.shape, t.dtype, **t.quantization) for t in given))))
+        indices.append(
+            inner.outputs(
+                *side(inner, *(inner.input(t.shape, t.dtype, **t.quantization) for t in given))
+            )
+        )
     results = [b.tensor(t.shape, t.dtype, **t.quantization) for t in given]
-    return b.operator("IF", [condition, *given], results, then_subgraph_index=indices[0], else_subgraph_index=indices[1])
+    return b.operator(
+        "IF",
+        [condition, *given],
+        results,
+        then_subgraph_index=indices[0],
+        else_subgraph_index=indices[1],
+    )

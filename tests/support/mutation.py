@@ -30,10 +30,22 @@ REALS = (0.0, -1.0, 1e-38, 1e38, float("inf"), float("nan"))
 
 def originals():
     b = Builder()
-    for kind in ("STRIDED_SLICE", "TRANSPOSE_CONV", "SVDF", "TFLite_Detection_PostProcess", "Mfcc", "GATHER", "CUMSUM"):
+    for kind in (
+        "STRIDED_SLICE",
+        "TRANSPOSE_CONV",
+        "SVDF",
+        "TFLite_Detection_PostProcess",
+        "Mfcc",
+        "GATHER",
+        "CUMSUM",
+    ):
         CASES[kind](b, kind, "float32")
     made = [b.build(), layers.small_cnn(Builder()).build(), writer.write(hostile_graph())]
-    return made + [path.read_bytes() for path in sorted(needs.SHARED.glob("*/*.tflite")) if path.stat().st_size < 150_000]
+    return made + [
+        path.read_bytes()
+        for path in sorted(needs.SHARED.glob("*/*.tflite"))
+        if path.stat().st_size < 150_000
+    ]
 
 
 def with_bytes_changed(data, rng):
@@ -51,18 +63,32 @@ def with_a_field_changed(data, rng):
     model = fb.ModelT.InitFromPackedBuf(data, 0)
     graph = rng.choice(model.subgraphs)
     op, tensor = rng.choice(graph.operators or [None]), rng.choice(graph.tensors or [None])
-    small = [buffer for buffer in model.buffers if buffer.data is not None and len(buffer.data) < 64]
-    tables = [op, op and op.builtinOptions, tensor, tensor and tensor.quantization, graph, rng.choice(model.operatorCodes), *small[:1] and [rng.choice(small)]]
+    small = [
+        buffer for buffer in model.buffers if buffer.data is not None and len(buffer.data) < 64
+    ]
+    tables = [
+        op,
+        op and op.builtinOptions,
+        tensor,
+        tensor and tensor.quantization,
+        graph,
+        rng.choice(model.operatorCodes),
+        rng.choice(small or [None]),
+    ]
     table = rng.choice([table for table in tables if table is not None and vars(table)])
     name = rng.choice([*vars(table)])
     value = getattr(table, name)
     if isinstance(value, np.ndarray) and value.size:
         value = value.copy()
         with np.errstate(all="ignore"):
-            value[rng.randrange(value.size)] = np.array(rng.choice(REALS if value.dtype.kind == "f" else NUMBERS)).astype(value.dtype)
+            value[rng.randrange(value.size)] = np.array(
+                rng.choice(REALS if value.dtype.kind == "f" else NUMBERS)
+            ).astype(value.dtype)
         value = rng.choice([value, value, value, value[1:], np.append(value, value[:1])])
     elif isinstance(value, int | float):
-        value = rng.choice(REALS if isinstance(value, float) else (*NUMBERS, rng.randrange(20), rng.randrange(160)))
+        value = rng.choice(
+            REALS if isinstance(value, float) else (*NUMBERS, rng.randrange(20), rng.randrange(160))
+        )
     setattr(table, name, value)
     packer = flatbuffers.Builder(len(data))
     try:
@@ -101,7 +127,9 @@ def main(first, last, runs=False):
         rng = random.Random(seed)
         data = rng.choice([with_bytes_changed, with_a_field_changed])(rng.choice(models), rng)
         try:
-            built += attempt(data, rng.choice(["portable", "host", "host" if runs else "cortex-m4"]), runs)
+            built += attempt(
+                data, rng.choice(["portable", "host", "host" if runs else "cortex-m4"]), runs
+            )
         except (Exception, KeyboardInterrupt):
             print(f"seed {seed}: {traceback.format_exc(-2)}", flush=True)
         if resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 > BYTES:

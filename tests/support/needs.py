@@ -13,7 +13,14 @@ from tinsmith_codegen.targets import TARGETS, Architecture
 ROOT = Path(__file__).parents[2]
 SHARED = ROOT.parent / "shared"
 REFERENCE_MODELS = (
-"mlperf_ad_int8", "mlperf_kws_int8", "mlperf_resnet_int8", "mlperf_vww_int8", "mlperf_sww_int8", "tflm_micro_speech_int8", "tflm_person_detect_int8")
+    "mlperf_ad_int8",
+    "mlperf_kws_int8",
+    "mlperf_resnet_int8",
+    "mlperf_vww_int8",
+    "mlperf_sww_int8",
+    "tflm_micro_speech_int8",
+    "tflm_person_detect_int8",
+)
 sweep = pytest.mark.sweep
 shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs the public models in ../shared")
 
@@ -46,7 +53,10 @@ def to_run(name):
 
 def targets(*quick, slow=()):
     """Parametrises a test by target. The slow ones are left to `make sweep`."""
-    marked = [pytest.param(name, marks=to_run(name) + [sweep] * (name in slow)) for name in (*quick, *slow)]
+    marked = [
+        pytest.param(name, marks=to_run(name) + [sweep] * (name in slow))
+        for name in (*quick, *slow)
+    ]
     return pytest.mark.parametrize("target", marked)
 
 

@@ -46,8 +46,16 @@ def _window(b):
     taps = b.pick((1, 1), (3, 3), (3, 3), (2, 3), (5, 1), (1, 4))
     dilation = b.pick((1, 1), (1, 1), (2, 1), (2, 3))
     sizes = ((k - 1) * d + b.between(1, 6) for k, d in zip(taps, dilation, strict=True))
-    options = {"taps": taps, "stride": b.pick((1, 1), (1, 1), (2, 2), (2, 1), (1, 3)), "dilation": dilation}
-    return (b.pick(1, 1, 2), *sizes), {**options, "padding": b.pick(SAME, VALID), "activation": _activation(b)}
+    options = {
+        "taps": taps,
+        "stride": b.pick((1, 1), (1, 1), (2, 2), (2, 1), (1, 3)),
+        "dilation": dilation,
+    }
+    return (b.pick(1, 1, 2), *sizes), {
+        **options,
+        "padding": b.pick(SAME, VALID),
+        "activation": _activation(b),
+    }
 
 
 @case("CONV_2D")
@@ -61,20 +69,32 @@ def conv(b, kind, dtype, **details):
 @case("DEPTHWISE_CONV_2D")
 def depthwise(b, kind, dtype, **details):
     shape, options = _window(b)
-    layers.depthwise(b, b.input((*shape, b.between(1, 20)), dtype), b.pick(1, 1, 1, 2, 3), **options, **details)
+    layers.depthwise(
+        b, b.input((*shape, b.between(1, 20)), dtype), b.pick(1, 1, 1, 2, 3), **options, **details
+    )
 
 
 @case("TRANSPOSE_CONV")
 def transpose_conv(b, kind, dtype, **details):
     shape, options = _window(b)
     del options["dilation"]
-    layers.transpose_conv(b, b.input((*shape, b.between(1, 9)), dtype), b.between(1, 9), **options, **details)
+    layers.transpose_conv(
+        b, b.input((*shape, b.between(1, 9)), dtype), b.between(1, 9), **options, **details
+    )
 
 
 @case("FULLY_CONNECTED")
 def dense(b, kind, dtype, **details):
     x = b.input((*b.shape(b.between(1, 2), 3), b.between(1, 70)), dtype)
-    layers.dense(b, x, b.between(1, 20), _activation(b), b.pick(True, False), per_channel=b.pick(True, False), **details)
+    layers.dense(
+        b,
+        x,
+        b.between(1, 20),
+        _activation(b),
+        b.pick(True, False),
+        per_channel=b.pick(True, False),
+        **details,
+    )
 
 
 @case("BATCH_MATMUL")
@@ -82,8 +102,17 @@ def matmul(b, kind, dtype):
     rows, depth, columns = b.shape(3, 19)
     adj_x, adj_y, batch = b.pick(True, False), b.pick(True, False), b.shape(b.between(1, 2), 3)
     x = b.input((*batch, *((depth, rows) if adj_x else (rows, depth))), dtype)
-    y = _operand(b, (*b.pick(batch, (), (1,)), *((columns, depth) if adj_y else (depth, columns))), dtype)
-    b.op(kind, [x, y], shape=(*batch, rows, columns), **b.quantization(dtype, 40), adj_x=adj_x, adj_y=adj_y)
+    y = _operand(
+        b, (*b.pick(batch, (), (1,)), *((columns, depth) if adj_y else (depth, columns))), dtype
+    )
+    b.op(
+        kind,
+        [x, y],
+        shape=(*batch, rows, columns),
+        **b.quantization(dtype, 40),
+        adj_x=adj_x,
+        adj_y=adj_y,
+    )
 
 
 @case("AVERAGE_POOL_2D MAX_POOL_2D L2_POOL_2D")
@@ -95,7 +124,9 @@ def pool(b, kind, dtype):
 
 @case("UNIDIRECTIONAL_SEQUENCE_LSTM")
 def lstm(b, kind, dtype):
-    layers.lstm(b, b.input((*b.shape(2, 3), b.between(1, 9)), dtype), b.between(1, 9), b.pick(True, False))
+    layers.lstm(
+        b, b.input((*b.shape(2, 3), b.between(1, 9)), dtype), b.between(1, 9), b.pick(True, False)
+    )
 
 
 @case("SVDF")
@@ -108,29 +139,49 @@ def svdf(b, kind, dtype):
 def arithmetic(b, kind, dtype):
     first, second = _broadcast(b, 6)
     options = {"pot_scale_int16": False} if kind != "MUL" else {}
-    layers.add(b, b.input(first, dtype), _operand(b, second, dtype), kind, fused_activation_function=_activation(b), **options)
+    layers.add(
+        b,
+        b.input(first, dtype),
+        _operand(b, second, dtype),
+        kind,
+        fused_activation_function=_activation(b),
+        **options,
+    )
 
 
 @case("SQUARED_DIFFERENCE ATAN2")
 def pairwise(b, kind, dtype):
     first, second = _broadcast(b, 4)
-    layers.add(b, b.input(first, dtype), _operand(b, first if kind == "ATAN2" else second, dtype), kind)
+    layers.add(
+        b, b.input(first, dtype), _operand(b, first if kind == "ATAN2" else second, dtype), kind
+    )
 
 
 @case("DIV FLOOR_DIV FLOOR_MOD")
 def division(b, kind, dtype):
     first, second = _broadcast(b, 4)
     details = b.quantization(dtype) if kind == "DIV" else _PLAIN
-    divisors = b.random.choice([-50, -7, -2, 3, 5, 21], second) * (0.37 if dtype == "float32" else 1)
+    divisors = b.random.choice([-50, -7, -2, 3, 5, 21], second) * (
+        0.37 if dtype == "float32" else 1
+    )
     y = b.constant(divisors + details.get("zero", 0), dtype, **details)
     x = b.input(first, dtype, **(b.quantization(dtype) if kind == "DIV" else _PLAIN))
-    b.op(kind, [x, y], shape=np.broadcast_shapes(first, second), **(b.quantization(dtype, 20) if kind == "DIV" else {}))
+    b.op(
+        kind,
+        [x, y],
+        shape=np.broadcast_shapes(first, second),
+        **(b.quantization(dtype, 20) if kind == "DIV" else {}),
+    )
 
 
 @case("POW")
 def power(b, kind, dtype):
     x = b.input(b.shape(), dtype)
-    exponents = b.pick(2, 3, 0, 1, np.arange(x.shape[-1])) if dtype == "int32" else b.pick(2, 0.5, -1.5, 3, b.values(x.shape, dtype))
+    exponents = (
+        b.pick(2, 3, 0, 1, np.arange(x.shape[-1]))
+        if dtype == "int32"
+        else b.pick(2, 0.5, -1.5, 3, b.values(x.shape, dtype))
+    )
     b.op(kind, [x, b.constant(exponents, dtype)])
 
 
@@ -138,19 +189,32 @@ def power(b, kind, dtype):
 def extremum(b, kind, dtype):
     first, second = _broadcast(b, 5)
     x = b.input(first, dtype)
-    b.op(kind, [x, _operand(b, second, dtype, **x.quantization)], shape=np.broadcast_shapes(first, second))
+    b.op(
+        kind,
+        [x, _operand(b, second, dtype, **x.quantization)],
+        shape=np.broadcast_shapes(first, second),
+    )
 
 
 @case("EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL LOGICAL_AND LOGICAL_OR")
 def comparison(b, kind, dtype):
     first, second = _broadcast(b, 4)
-    b.op(kind, [b.input(first, dtype), _operand(b, second, dtype)], shape=np.broadcast_shapes(first, second), dtype="bool")
+    b.op(
+        kind,
+        [b.input(first, dtype), _operand(b, second, dtype)],
+        shape=np.broadcast_shapes(first, second),
+        dtype="bool",
+    )
 
 
 @case("BITWISE_XOR RIGHT_SHIFT")
 def bits(b, kind, dtype):
     first, second = _broadcast(b, 4)
-    b.op(kind, [b.input(first, dtype, **_PLAIN), b.constant(b.random.integers(0, 40, second), dtype)], shape=np.broadcast_shapes(first, second))
+    b.op(
+        kind,
+        [b.input(first, dtype, **_PLAIN), b.constant(b.random.integers(0, 40, second), dtype)],
+        shape=np.broadcast_shapes(first, second),
+    )
 
 
 @case("SELECT SELECT_V2")
@@ -164,20 +228,34 @@ def select(b, kind, dtype):
 @case("PRELU")
 def prelu(b, kind, dtype):
     x, slope_type = b.input(b.shape(4), dtype), "int8" if dtype == "int16" else dtype
-    slopes = b.constant(b.values((1, 1, x.shape[3]), slope_type), slope_type, **b.quantization(slope_type, 0.8))
+    slopes = b.constant(
+        b.values((1, 1, x.shape[3]), slope_type), slope_type, **b.quantization(slope_type, 0.8)
+    )
     b.op(kind, [x, slopes], **b.quantization(dtype))
 
 
 @case("ADD_N")
 def add_n(b, kind, dtype):
     x = b.input(b.shape(), dtype)
-    b.op(kind, [x, *(b.input(x.shape, dtype, **x.quantization) for _ in range(b.between(1, 3)))], **b.quantization(dtype, 12))
+    b.op(
+        kind,
+        [x, *(b.input(x.shape, dtype, **x.quantization) for _ in range(b.between(1, 3)))],
+        **b.quantization(dtype, 12),
+    )
 
 
-@case("ABS CEIL COS ELU EXP FLOOR HARD_SWISH LOG LOGICAL_NOT NEG RELU RELU6 RELU_0_TO_1 RELU_N1_TO_1 ROUND SIGN SIN SQUARE GELU LEAKY_RELU")
+@case(
+    "ABS CEIL COS ELU EXP FLOOR HARD_SWISH LOG LOGICAL_NOT NEG RELU RELU6 RELU_0_TO_1 RELU_N1_TO_1 "
+    "ROUND SIGN SIN SQUARE GELU LEAKY_RELU"
+)
 def unary(b, kind, dtype):
-    options = {"GELU": {"approximate": b.pick(True, False)}, "LEAKY_RELU": {"alpha": b.pick(0.1, 0.3, 1.5)}}
-    b.op(kind, [b.input((*b.shape(2), 41), dtype)], **b.quantization(dtype), **options.get(kind, {}))
+    options = {
+        "GELU": {"approximate": b.pick(True, False)},
+        "LEAKY_RELU": {"alpha": b.pick(0.1, 0.3, 1.5)},
+    }
+    b.op(
+        kind, [b.input((*b.shape(2), 41), dtype)], **b.quantization(dtype), **options.get(kind, {})
+    )
 
 
 @case("SQRT RSQRT")
@@ -190,8 +268,19 @@ def root(b, kind, dtype):
 @case("LOGISTIC TANH")
 def sigmoidal(b, kind, dtype):
     zeros = {"int8": -128, "uint8": 0} if kind == "LOGISTIC" else {"int8": 0, "uint8": 128}
-    scale = 2**-15 if dtype == "int16" else None if dtype == "float32" else 1 / (256 if kind == "LOGISTIC" else 128)
-    b.op(kind, [b.input((3, 101), dtype, **b.quantization(dtype, b.pick(2, 8, 20)))], scale=scale, zero=zeros.get(dtype, 0))
+    scale = (
+        2**-15
+        if dtype == "int16"
+        else None
+        if dtype == "float32"
+        else 1 / (256 if kind == "LOGISTIC" else 128)
+    )
+    b.op(
+        kind,
+        [b.input((3, 101), dtype, **b.quantization(dtype, b.pick(2, 8, 20)))],
+        scale=scale,
+        zero=zeros.get(dtype, 0),
+    )
 
 
 @case("SOFTMAX")
@@ -208,19 +297,36 @@ def normalization(b, kind, dtype):
 
 @case("LOCAL_RESPONSE_NORMALIZATION")
 def local_response(b, kind, dtype):
-    b.op(kind, [b.input(b.shape(4, 7), dtype)], radius=b.between(0, 4), bias=1.5, alpha=0.3, beta=b.pick(0.5, 0.75))
+    b.op(
+        kind,
+        [b.input(b.shape(4, 7), dtype)],
+        radius=b.between(0, 4),
+        bias=1.5,
+        alpha=0.3,
+        beta=b.pick(0.5, 0.75),
+    )
 
 
 @case("CAST")
 def cast(b, kind, dtype):
     x = b.input(b.shape(), dtype, **_PLAIN)
-    for result in ("float32", "int32", "int64", "int16", "int8", "bool", *["uint8"] * ("float" not in dtype)):
+    for result in (
+        "float32",
+        "int32",
+        "int64",
+        "int16",
+        "int8",
+        "bool",
+        *["uint8"] * ("float" not in dtype),
+    ):
         b.op(kind, [x], dtype=result)
 
 
 @case("QUANTIZE")
 def quantize(b, kind, dtype):
-    results = {"int16": ("int8", "int16", "int32"), "int32": ("int8", "int16")}.get(dtype, QUANTIZED)
+    results = {"int16": ("int8", "int16", "int32"), "int32": ("int8", "int16")}.get(
+        dtype, QUANTIZED
+    )
     x = b.input((3, 41), dtype, **({"scale": 0.05} if dtype == "int32" else {}))
     for result in results:
         b.op(kind, [x], dtype=result, **(b.quantization(result) or {"scale": 1e-5}))
@@ -238,8 +344,15 @@ def bitcast(b, kind, dtype):
 
 @case("SUM MEAN REDUCE_MAX REDUCE_MIN REDUCE_PROD REDUCE_ANY REDUCE_ALL")
 def reduction(b, kind, dtype):
-    x = b.input(b.pick(b.shape(), b.shape(5, 3), b.shape(4, 9)) if kind != "REDUCE_PROD" else b.shape(2, 3), dtype)
-    axes = [1, 2] if len(x.shape) == 4 and b.pick(True, False) else [_axis(b, len(x.shape)) for _ in range(b.between(1, 2))]
+    x = b.input(
+        b.pick(b.shape(), b.shape(5, 3), b.shape(4, 9)) if kind != "REDUCE_PROD" else b.shape(2, 3),
+        dtype,
+    )
+    axes = (
+        [1, 2]
+        if len(x.shape) == 4 and b.pick(True, False)
+        else [_axis(b, len(x.shape)) for _ in range(b.between(1, 2))]
+    )
     output = b.pick({}, b.quantization(dtype, 10)) if kind in ("SUM", "MEAN") else {}
     b.op(kind, [x, b.constant(axes)], **output, keep_dims=b.pick(True, False))
 
@@ -247,37 +360,69 @@ def reduction(b, kind, dtype):
 @case("ARG_MAX ARG_MIN")
 def arg_extreme(b, kind, dtype):
     x, result = b.input(b.shape(), dtype), b.pick("int32", "int64")
-    b.op(kind, [x, b.constant([_axis(b, len(x.shape))])], dtype=result, output_type=getattr(fb.TensorType, result.upper()))
+    b.op(
+        kind,
+        [x, b.constant([_axis(b, len(x.shape))])],
+        dtype=result,
+        output_type=getattr(fb.TensorType, result.upper()),
+    )
 
 
 @case("CUMSUM")
 def cumsum(b, kind, dtype):
     x = b.input(b.shape(), dtype)
-    b.op(kind, [x, b.constant(_axis(b, len(x.shape)))], **b.quantization(dtype, 12), exclusive=b.pick(True, False), reverse=b.pick(True, False))
+    b.op(
+        kind,
+        [x, b.constant(_axis(b, len(x.shape)))],
+        **b.quantization(dtype, 12),
+        exclusive=b.pick(True, False),
+        reverse=b.pick(True, False),
+    )
 
 
 @case("TOPK_V2")
 def top_k(b, kind, dtype):
     x = b.input((*b.shape(2), 12), dtype)
-    b.operator(kind, [x, b.constant(b.between(1, 12))], [b.tensor(x.shape, dtype, **x.quantization), b.tensor(x.shape, "int32")])
+    b.operator(
+        kind,
+        [x, b.constant(b.between(1, 12))],
+        [b.tensor(x.shape, dtype, **x.quantization), b.tensor(x.shape, "int32")],
+    )
 
 
 @case("RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR")
 def resize(b, kind, dtype):
     x = b.input((*b.shape(3), b.between(1, 20)), dtype)
     sizes = b.pick(b.shape(2, 11), (2 * x.shape[1], 2 * x.shape[2]))
-    b.op(kind, [x, b.constant(sizes)], **b.pick({}, {"align_corners": True}, {"half_pixel_centers": True}))
+    b.op(
+        kind,
+        [x, b.constant(sizes)],
+        **b.pick({}, {"align_corners": True}, {"half_pixel_centers": True}),
+    )
 
 
 @case("RESHAPE EXPAND_DIMS SQUEEZE SHAPE RANK ZEROS_LIKE")
 def reshaping(b, kind, dtype):
     x = b.input((2, 1, *b.shape(2), 1), dtype)
     if kind in ("SHAPE", "RANK"):
-        b.op(kind, [x], dtype="int32", **({"out_type": fb.TensorType.INT32} if kind == "SHAPE" else {}))
+        b.op(
+            kind,
+            [x],
+            dtype="int32",
+            **({"out_type": fb.TensorType.INT32} if kind == "SHAPE" else {}),
+        )
     elif kind == "SQUEEZE":
         b.op(kind, [x], squeeze_dims=b.pick([], [1], [-1, 1]))
     else:
-        b.op(kind, [x, *{"RESHAPE": [b.constant([-1, 2])], "EXPAND_DIMS": [b.constant(_axis(b, 6))]}.get(kind, [])])
+        b.op(
+            kind,
+            [
+                x,
+                *{"RESHAPE": [b.constant([-1, 2])], "EXPAND_DIMS": [b.constant(_axis(b, 6))]}.get(
+                    kind, []
+                ),
+            ],
+        )
 
 
 @case("TRANSPOSE REVERSE_V2 TILE BROADCAST_TO")
@@ -295,7 +440,9 @@ def rearranging(b, kind, dtype):
 @case("PAD PADV2 MIRROR_PAD")
 def pad(b, kind, dtype):
     x = b.input(b.shape(), dtype)
-    amounts = b.constant([[b.between(0, size - 1 if kind == "MIRROR_PAD" else 2) for _ in "ab"] for size in x.shape])
+    amounts = b.constant(
+        [[b.between(0, size - 1 if kind == "MIRROR_PAD" else 2) for _ in "ab"] for size in x.shape]
+    )
     fill = [b.input((1,), dtype, **x.quantization)] if kind == "PADV2" else []
     b.op(kind, [x, amounts, *fill], **({"mode": b.pick(0, 1)} if kind == "MIRROR_PAD" else {}))
 
@@ -312,7 +459,10 @@ def batching(b, kind, dtype):
     blocks = b.pick([2, 3], [2, 2], [3])
     edges = [[1, block - 1] for block in blocks]
     sizes = [block * b.between(1, 3) for block in blocks]
-    x = b.input((b.between(1, 2) * (1 if kind[0] == "S" else math.prod(blocks)), *sizes, b.between(1, 4)), dtype)
+    x = b.input(
+        (b.between(1, 2) * (1 if kind[0] == "S" else math.prod(blocks)), *sizes, b.between(1, 4)),
+        dtype,
+    )
     b.op(kind, [x, b.constant(blocks), b.constant(edges)])
 
 
@@ -320,17 +470,38 @@ def batching(b, kind, dtype):
 def slicing(b, kind, dtype):
     x = b.input(b.shape(b.between(1, 5)), dtype)
     begin = [b.between(0, size - 1) for size in x.shape]
-    b.op(kind, [x, b.constant(begin), b.constant([b.pick(-1, b.between(1, n - at)) for n, at in zip(x.shape, begin, strict=True)])])
+    b.op(
+        kind,
+        [
+            x,
+            b.constant(begin),
+            b.constant(
+                [b.pick(-1, b.between(1, n - at)) for n, at in zip(x.shape, begin, strict=True)]
+            ),
+        ],
+    )
 
 
 @case("STRIDED_SLICE")
 def strided_slice(b, kind, dtype):
     x = b.input([size + 2 for size in b.shape(b.between(2, 4))], dtype)
     strides = [1, *(b.pick(1, 1, 2, -1, -2) for _ in x.shape[1:])]
-    begin, end = ([b.pick(0, 1) if (step > 0) == is_begin else b.pick(-1, size - 1) for size, step in zip(x.shape, strides, strict=True)] for is_begin in (True, False))
+    begin, end = (
+        [
+            b.pick(0, 1) if (step > 0) == is_begin else b.pick(-1, size - 1)
+            for size, step in zip(x.shape, strides, strict=True)
+        ]
+        for is_begin in (True, False)
+    )
     masks = b.pick({}, {"shrink_axis_mask": 1}, {"new_axis_mask": 1}, {"ellipsis_mask": 1})
     whole = 14 if "new_axis_mask" in masks else b.between(0, 7) * 2
-    b.op(kind, [x, *map(b.constant, (begin, end, strides))], begin_mask=whole, end_mask=whole | b.between(0, 7) * 2, **masks)
+    b.op(
+        kind,
+        [x, *map(b.constant, (begin, end, strides))],
+        begin_mask=whole,
+        end_mask=whole | b.between(0, 7) * 2,
+        **masks,
+    )
 
 
 @case("SPLIT SPLIT_V UNPACK")
@@ -343,7 +514,11 @@ def splitting(b, kind, dtype):
     if kind == "UNPACK":
         b.operator(kind, [x], outputs, num=count, axis=axis)
     else:
-        inputs = [b.constant(axis), x] if kind == "SPLIT" else [x, b.constant([1, -1, 2][:count]), b.constant(axis)]
+        inputs = (
+            [b.constant(axis), x]
+            if kind == "SPLIT"
+            else [x, b.constant([1, -1, 2][:count]), b.constant(axis)]
+        )
         b.operator(kind, inputs, outputs, num_splits=count)
 
 
@@ -386,8 +561,15 @@ def gather_nd(b, kind, dtype):
 
 @case("EMBEDDING_LOOKUP")
 def embedding(b, kind, dtype):
-    table = b.constant(b.values((5, 7), dtype), dtype, **({"scale": 0.1} if dtype in QUANTIZED else {}))
-    b.op(kind, [b.input((6,), "int32"), table], table, **(b.pick({}, {"dtype": "float32"}) if dtype == "int8" else {}))
+    table = b.constant(
+        b.values((5, 7), dtype), dtype, **({"scale": 0.1} if dtype in QUANTIZED else {})
+    )
+    b.op(
+        kind,
+        [b.input((6,), "int32"), table],
+        table,
+        **(b.pick({}, {"dtype": "float32"}) if dtype == "int8" else {}),
+    )
 
 
 @case("SCATTER_ND")
@@ -416,7 +598,9 @@ def fill(b, kind, dtype):
 
 @case("RANGE")
 def range_(b, kind, dtype):
-    b.op(kind, [b.constant(value, dtype) for value in b.pick((0, 9, 2), (5, -4, -3), (1, 4.5, 1.25))])
+    b.op(
+        kind, [b.constant(value, dtype) for value in b.pick((0, 9, 2), (5, -4, -3), (1, 4.5, 1.25))]
+    )
 
 
 @case("BROADCAST_ARGS")
@@ -434,20 +618,52 @@ def spectrum(b, kind, dtype):
 
 @case("AudioSpectrogram Mfcc")
 def audio(b, kind, dtype):
-    options = {"window_size": b.pick(100, 128), "stride": b.pick(40, 64), "magnitude_squared": kind == "Mfcc" or b.pick(True, False)}
+    options = {
+        "window_size": b.pick(100, 128),
+        "stride": b.pick(40, 64),
+        "magnitude_squared": kind == "Mfcc" or b.pick(True, False),
+    }
     spectrogram = b.op("AudioSpectrogram", [b.input((300, b.between(1, 2)), dtype)], **options)
     if kind == "Mfcc":
         limits = {"lower_frequency_limit": 20, "upper_frequency_limit": 4000}
-        b.op(kind, [spectrogram, b.constant([8000])], **limits, filterbank_channel_count=b.pick(10, 16), dct_coefficient_count=b.pick(5, 10))
+        b.op(
+            kind,
+            [spectrogram, b.constant([8000])],
+            **limits,
+            filterbank_channel_count=b.pick(10, 16),
+            dct_coefficient_count=b.pick(5, 10),
+        )
 
 
 @case("TFLite_Detection_PostProcess")
 def detection(b, kind, dtype):
     count, classes = 30, 3
     boxes, scores = b.input((1, count, 4), dtype), b.input((1, count, classes + 1), dtype)
-    centres = np.hstack([b.random.uniform(0, 1, (count, 2)), b.random.uniform(0.2, 0.5, (count, 2))])
-    anchors = b.constant(centres, dtype) if dtype == "float32" else b.constant(centres * 250, dtype, scale=1 / 250)
-    options = {"max_detections": 5, "max_classes_per_detection": 1, "detections_per_class": 3, "num_classes": classes}
-    thresholds = {"nms_score_threshold": 0.3, "nms_iou_threshold": 0.4, "use_regular_nms": b.pick(True, False)}
+    centres = np.hstack(
+        [b.random.uniform(0, 1, (count, 2)), b.random.uniform(0.2, 0.5, (count, 2))]
+    )
+    anchors = (
+        b.constant(centres, dtype)
+        if dtype == "float32"
+        else b.constant(centres * 250, dtype, scale=1 / 250)
+    )
+    options = {
+        "max_detections": 5,
+        "max_classes_per_detection": 1,
+        "detections_per_class": 3,
+        "num_classes": classes,
+    }
+    thresholds = {
+        "nms_score_threshold": 0.3,
+        "nms_iou_threshold": 0.4,
+        "use_regular_nms": b.pick(True, False),
+    }
     scales = {"y_scale": 10.0, "x_scale": 10.0, "h_scale": 5.0, "w_scale": 5.0}
-    b.operator(kind, [boxes, scores, anchors], [b.tensor((), "float32") for _ in range(4)], **options, **thresholds, **scales)
+    b.operator(
+        kind,
+        [boxes, scores, anchors],
+        [b.tensor((), "float32") for _ in range(4)],
+        **options,
+        **thresholds,
+        **scales,
+    )

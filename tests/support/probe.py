@@ -6,7 +6,12 @@ from unicorn import arm_const as arm
 
 FLASH_BYTES, PAGE = 0x40000, 1024
 DHCSR, DCRSR, DCRDR, AIRCR = 0xE000EDF0, 0xE000EDF4, 0xE000EDF8, 0xE000ED0C
-REGISTERS = [*range(arm.UC_ARM_REG_R0, arm.UC_ARM_REG_R0 + 13), arm.UC_ARM_REG_SP, arm.UC_ARM_REG_LR, arm.UC_ARM_REG_PC]
+REGISTERS = [
+    *range(arm.UC_ARM_REG_R0, arm.UC_ARM_REG_R0 + 13),
+    arm.UC_ARM_REG_SP,
+    arm.UC_ARM_REG_LR,
+    arm.UC_ARM_REG_PC,
+]
 
 
 def component(base, part, kind):
@@ -23,9 +28,21 @@ class Chip:
             self.cpu.mem_map(address, size)
         self.cpu.mem_write(0, b"\x55" * FLASH_BYTES)
         self.cpu.mem_write(0x10000010, (PAGE | FLASH_BYTES // PAGE << 32).to_bytes(8, "little"))
-        self.cpu.mmio_map(0x40000000, 0x20000, lambda cpu, at, *_: int(at == 0x1E400), None, self._control_flash, None)
+        self.cpu.mmio_map(
+            0x40000000,
+            0x20000,
+            lambda cpu, at, *_: int(at == 0x1E400),
+            None,
+            self._control_flash,
+            None,
+        )
         self.cpu.hook_add(unicorn.UC_HOOK_INTR, lambda cpu, *_: cpu.emu_stop())
-        self.system = {0xE000ED00: cpuid, 0xE00FF000: 0xFFF0F003, **component(0xE00FF000, 0x471, 1), **component(0xE000E000, 8, 14)}
+        self.system = {
+            0xE000ED00: cpuid,
+            0xE00FF000: 0xFFF0F003,
+            **component(0xE00FF000, 0x471, 1),
+            **component(0xE000E000, 8, 14),
+        }
 
     @property
     def flash(self):
@@ -50,7 +67,11 @@ class Chip:
             self.cpu.reg_write(REGISTERS[value & 15], self.system[DCRDR])
         elif address == DCRSR and not value >> 16:
             self.system[DCRDR] = self.cpu.reg_read(REGISTERS[value]) if value < 16 else 1 << 24
-        elif address == DHCSR and not value & 2 and (start := self.cpu.reg_read(arm.UC_ARM_REG_PC)) > 0x20000000:
+        elif (
+            address == DHCSR
+            and not value & 2
+            and (start := self.cpu.reg_read(arm.UC_ARM_REG_PC)) > 0x20000000
+        ):
             self.cpu.emu_start(start | 1, 0x20000000, count=10**7)
         elif address == DCRDR:
             self.system[address] = value
@@ -60,7 +81,9 @@ class Probe(DebugProbe):
     vendor_name = product_name = description = "emulated"
     wire_protocol = DebugProbe.Protocol.SWD
     supported_wire_protocols = (DebugProbe.Protocol.DEFAULT, DebugProbe.Protocol.SWD)
-    capabilities = frozenset([DebugProbe.Capability.MANAGED_AP_SELECTION, DebugProbe.Capability.MANAGED_DPBANKSEL])
+    capabilities = frozenset(
+        [DebugProbe.Capability.MANAGED_AP_SELECTION, DebugProbe.Capability.MANAGED_DPBANKSEL]
+    )
     is_open, unique_id = False, ""
 
     def __init__(self, chip, unique_id="one"):
@@ -74,7 +97,9 @@ class Probe(DebugProbe):
     def _nothing(self, *arguments, **options):
         pass
 
-    close = connect = disconnect = set_clock = reset = assert_reset = is_reset_asserted = flush = write_dp = _nothing
+    close = connect = disconnect = set_clock = reset = assert_reset = is_reset_asserted = flush = (
+        write_dp
+    ) = _nothing
 
     def read_dp(self, addr, now=True):
         value = {0: 0x0BB11477, 4: 0xF0000000 * self.is_open}.get(addr, 0)

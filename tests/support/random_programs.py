@@ -46,7 +46,9 @@ def loop(rng, depth):
 
     def run(a, b, n):
         limit = n if turns is None else turns
-        _, c, d = tf.while_loop(lambda i, *_: i < limit, lambda i, c, d: (i + 1, *body(c, d, n)), (0, a, b))
+        _, c, d = tf.while_loop(
+            lambda i, *_: i < limit, lambda i, c, d: (i + 1, *body(c, d, n)), (0, a, b)
+        )
         return c, d + 0.25 * a
 
     return run
@@ -54,7 +56,9 @@ def loop(rng, depth):
 
 def choice(rng, depth):
     then, otherwise, bar = block(rng, depth), block(rng, depth), rng.uniform(-1, 1)
-    return lambda a, b, n: tf.cond(tf.reduce_sum(a) > bar, lambda: then(a, b, n), lambda: otherwise(a, b, n))
+    return lambda a, b, n: tf.cond(
+        tf.reduce_sum(a) > bar, lambda: then(a, b, n), lambda: otherwise(a, b, n)
+    )
 
 
 def collect(rng, depth):
@@ -65,7 +69,9 @@ def collect(rng, depth):
             c, d = body(c, d, n)
             return i + 1, rows.write(i, c), c, d
 
-        rows = tf.TensorArray(tf.float32, 0 if grows else n + 1, dynamic_size=grows, element_shape=[WIDTH])
+        rows = tf.TensorArray(
+            tf.float32, 0 if grows else n + 1, dynamic_size=grows, element_shape=[WIDTH]
+        )
         _, rows, _, d = tf.while_loop(lambda i, *_: i <= n, turn, (0, rows, a, b))
         if reading == 0:
             return tf.reduce_mean(rows.stack(), 0), d
@@ -78,24 +84,43 @@ def walk(rng, depth):
     body = block(rng, depth)
 
     def run(a, b, n):
-        rows = tf.TensorArray(tf.float32, 4, element_shape=[WIDTH]).unstack(tf.stack([a, b, a - b, -a]))
-        return tf.while_loop(lambda i, *_: i < n, lambda i, c, d: (i + 1, *body(rows.read(i) + c, d, n)), (0, a, b))[1:]
+        rows = tf.TensorArray(tf.float32, 4, element_shape=[WIDTH]).unstack(
+            tf.stack([a, b, a - b, -a])
+        )
+        return tf.while_loop(
+            lambda i, *_: i < n, lambda i, c, d: (i + 1, *body(rows.read(i) + c, d, n)), (0, a, b)
+        )[1:]
 
     return run
 
 
 def write(folder, seed):
     program = block(random.Random(seed), 3)
-    specs = [tf.TensorSpec([WIDTH], name="a"), tf.TensorSpec([WIDTH], name="b"), tf.TensorSpec([], tf.int32, name="n")]
+    specs = [
+        tf.TensorSpec([WIDTH], name="a"),
+        tf.TensorSpec([WIDTH], name="b"),
+        tf.TensorSpec([], tf.int32, name="n"),
+    ]
     module = tf.Module()
-    module.run = tf.function(lambda a, b, n: {"y": tf.stack(program(a, b, n))}, specs, autograph=False)
-    converter = tf.lite.TFLiteConverter.from_concrete_functions([module.run.get_concrete_function()], module)
-    converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS, tf.lite.OpsSet.SELECT_TF_OPS]
+    module.run = tf.function(
+        lambda a, b, n: {"y": tf.stack(program(a, b, n))}, specs, autograph=False
+    )
+    converter = tf.lite.TFLiteConverter.from_concrete_functions(
+        [module.run.get_concrete_function()], module
+    )
+    converter.target_spec.supported_ops = [
+        tf.lite.OpsSet.TFLITE_BUILTINS,
+        tf.lite.OpsSet.SELECT_TF_OPS,
+    ]
     converter._experimental_lower_tensor_list_ops = False
     (folder / f"{seed}.tflite").write_bytes(converter.convert())
     arrays, rng = {}, np.random.default_rng(seed)
     for n in range(4):
-        inputs = {"a": rng.standard_normal(WIDTH, np.float32), "b": rng.standard_normal(WIDTH, np.float32), "n": np.int32(n)}
+        inputs = {
+            "a": rng.standard_normal(WIDTH, np.float32),
+            "b": rng.standard_normal(WIDTH, np.float32),
+            "n": np.int32(n),
+        }
         arrays |= {f"case{n}/in/{name}": value for name, value in inputs.items()}
         arrays[f"case{n}/out/y"] = module.run(**inputs)["y"].numpy()
     np.savez(folder / f"{seed}.npz", **arrays)

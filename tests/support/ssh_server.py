@@ -24,9 +24,13 @@ class Files(asyncssh.SFTPServer):
 
 
 async def serve(process):
-    command = process.command.replace("uname -m", "echo aarch64").replace("exec ", "exec qemu-aarch64 ")
+    command = process.command.replace("uname -m", "echo aarch64").replace(
+        "exec ", "exec qemu-aarch64 "
+    )
     pipe = asyncio.subprocess.PIPE
-    child = await asyncio.create_subprocess_shell(command, cwd=FOLDER / "home", stdin=pipe, stdout=pipe)
+    child = await asyncio.create_subprocess_shell(
+        command, cwd=FOLDER / "home", stdin=pipe, stdout=pipe
+    )
     await process.redirect(stdin=child.stdin)
     while data := await child.stdout.read(65536):
         process.stdout.write(data)
@@ -43,7 +47,9 @@ async def main():
         "127.0.0.1", 0, server_host_keys=[host], authorized_client_keys=str(FOLDER / "key.pub"),
         process_factory=serve, sftp_factory=Files, allow_scp=True, encoding=None,
     )  # fmt: skip
-    (FOLDER / "known_hosts").write_text(f"[127.0.0.1]:{server.get_port()} {host.export_public_key().decode()}")
+    (FOLDER / "known_hosts").write_text(
+        f"[127.0.0.1]:{server.get_port()} {host.export_public_key().decode()}"
+    )
     print(server.get_port(), flush=True)
     await asyncio.Event().wait()
 

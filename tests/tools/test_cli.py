@@ -12,20 +12,30 @@ from support.builder import Builder
 
 
 def test_help_imports_nothing_heavy():
-    script = "import sys; from tinsmith.cli.app import app; app(['--help'], standalone_mode=False); print(*sys.modules)"
-    assert not {"numpy", "jinja2", "cffi", "tinsmith_codegen.ir"} & set(checks.python("-c", script).split())
+    script = (
+        "import sys; from tinsmith.cli.app import app; app(['--help'], standalone_mode=False); "
+        "print(*sys.modules)"
+    )
+    assert not {"numpy", "jinja2", "cffi", "tinsmith_codegen.ir"} & set(
+        checks.python("-c", script).split()
+    )
 
 
 def test_inspect(cnn):
     found = checks.cli_json("inspect", cnn)
-    assert [(port["name"], port["shape"]) for port in found["inputs"] + found["outputs"]] == [("image", [1, 12, 12, 3]), ("scores", [1, 5])]
+    assert [(port["name"], port["shape"]) for port in found["inputs"] + found["outputs"]] == [
+        ("image", [1, 12, 12, 3]),
+        ("scores", [1, 5]),
+    ]
     assert "logits" in checks.cli("inspect", cnn).stdout
     assert "CONV_2D" in checks.cli("inspect", cnn, "--graph").stdout
 
 
 def test_bench_accounts_for_the_whole_call(cnn):
     found = checks.cli_json("bench", cnn, "--target", "cortex-m4")
-    assert sum(step["measured"]["estimated_cycles"] for step in found["steps"]) == pytest.approx(found["estimated_cycles"], rel=0.1)
+    assert sum(step["measured"]["estimated_cycles"] for step in found["steps"]) == pytest.approx(
+        found["estimated_cycles"], rel=0.1
+    )
     assert found["stack_is_measured"]
     assert found["sizes_from"] != "estimate"
     assert "µs" in checks.cli("bench", cnn).stdout
@@ -37,7 +47,10 @@ def test_each_row_of_the_tradeoff_can_be_chosen(tmp_path):
     assert rows[0]["ram_bytes"] < rows[-1]["ram_bytes"]
     assert rows[0]["estimated_cycles"] > rows[-1]["estimated_cycles"]
     for row in rows:
-        assert tinsmith.compile(model, "cortex-m4", ram=row["ram_bytes"]).report.estimated_cycles <= 1.01 * row["estimated_cycles"]
+        assert (
+            tinsmith.compile(model, "cortex-m4", ram=row["ram_bytes"]).report.estimated_cycles
+            <= 1.01 * row["estimated_cycles"]
+        )
 
 
 def test_doctor_says_how_to_get_what_is_missing(monkeypatch):
@@ -49,12 +62,19 @@ def test_doctor_says_how_to_get_what_is_missing(monkeypatch):
 
 def test_a_missing_compiler_names_its_package(cnn, monkeypatch):
     monkeypatch.setenv("PATH", "")
-    assert "Install arm-none-eabi-gcc" in checks.cli("verify", cnn, "--target", "cortex-m4", "--toolchain", "gcc", status=2).stderr
+    assert (
+        "Install arm-none-eabi-gcc"
+        in checks.cli("verify", cnn, "--target", "cortex-m4", "--toolchain", "gcc", status=2).stderr
+    )
 
 
 @pytest.mark.parametrize(
     ("spoil", "message"),
-    [(lambda data: b"", "empty"), (lambda data: b"hello, world", "not a model"), (lambda data: data[:900], "cut short")],
+    [
+        (lambda data: b"", "empty"),
+        (lambda data: b"hello, world", "not a model"),
+        (lambda data: data[:900], "cut short"),
+    ],
 )
 def test_a_file_that_is_no_whole_model(cnn, spoil, message):
     cnn.write_bytes(spoil(cnn.read_bytes()))
@@ -79,7 +99,10 @@ def test_a_file_that_is_no_whole_model(cnn, spoil, message):
     ],
 )
 def test_a_wrong_option_is_explained(cnn, tmp_path, arguments, message):
-    assert message in checks.cli("compile", cnn, "-o", tmp_path / "out", *arguments.split(), status=2).stderr
+    assert (
+        message
+        in checks.cli("compile", cnn, "-o", tmp_path / "out", *arguments.split(), status=2).stderr
+    )
     assert not (tmp_path / "out").exists()
 
 
@@ -88,7 +111,9 @@ def test_all_unsupported_layers_are_listed_at_once(tmp_path):
     x = b.op("Mystery", [b.input((4,))], name="first")
     b.op("FLOOR", [b.op("CAST", [x], dtype="int32")], name="second")
     model = b.save(tmp_path / "m.tflite")
-    assert [problem["layer"] for problem in checks.cli_json("inspect", model, status=2)["unsupported"]] == ["first", "second"]
+    assert [
+        problem["layer"] for problem in checks.cli_json("inspect", model, status=2)["unsupported"]
+    ] == ["first", "second"]
     assert "2 layers" in checks.cli("compile", model, status=2).stderr
 
 
@@ -125,9 +150,17 @@ def test_a_new_build_removes_only_its_own_stale_files(cnn, tmp_path):
     assert (folder / "net_mine.c").exists()
 
 
-@pytest.mark.parametrize("wrap", ["unsigned char m[] = {{\n{}\n}};\nunsigned int m_len = 5;", '// {{ 0x1 }}\r\n#include "m.h"\r\nalignas(8) const unsigned char m[] = {{{},}};'])
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        "unsigned char m[] = {{\n{}\n}};\nunsigned int m_len = 5;",
+        '// {{ 0x1 }}\r\n#include "m.h"\r\nalignas(8) const unsigned char m[] = {{{},}};',
+    ],
+)
 def test_a_model_as_a_c_array(cnn, tmp_path, wrap):
-    (source := tmp_path / "net.cc").write_text(wrap.format(", ".join(f"0x{byte:02x}" for byte in cnn.read_bytes())))
+    (source := tmp_path / "net.cc").write_text(
+        wrap.format(", ".join(f"0x{byte:02x}" for byte in cnn.read_bytes()))
+    )
     assert tinsmith.compile(source).files == tinsmith.compile(cnn).files
 
 
@@ -136,14 +169,20 @@ def test_json_holds_no_bare_nan(tmp_path):
     b.op("SQRT", [b.input((1,), name="x")], name="y")
     np.save(tmp_path / "x.npy", np.float32([-1]))
     printed = checks.cli("run", b.save(tmp_path / "m.tflite"), tmp_path / "x.npy", "--json").stdout
-    assert json.loads(printed, parse_constant=pytest.fail)["results"][0]["outputs"] == {"y": ["nan"]}
+    assert json.loads(printed, parse_constant=pytest.fail)["results"][0]["outputs"] == {
+        "y": ["nan"]
+    }
 
 
 @needs.shared
 @pytest.mark.parametrize(
     ("name", "arguments", "expected"),
     [
-        ("coral_mobilenet_v1_025_128_uint8", ("grace_hopper.bmp", "--labels", "imagenet_labels.txt"), ("uniform", "bow tie", "suit")),
+        (
+            "coral_mobilenet_v1_025_128_uint8",
+            ("grace_hopper.bmp", "--labels", "imagenet_labels.txt"),
+            ("uniform", "bow tie", "suit"),
+        ),
         ("tfl_ssd_mobilenet_v1_uint8", ("grace_hopper.bmp",), ("person",)),
     ],
 )

@@ -19,12 +19,17 @@ from tinsmith_codegen.tflite import writer
 
 
 def mutations(first, last, *mode):
-    *failures, summary = checks.python("-m", "support.mutation", first, last, *mode, cwd=needs.ROOT / "tests").splitlines()
+    *failures, summary = checks.python(
+        "-m", "support.mutation", first, last, *mode, cwd=needs.ROOT / "tests"
+    ).splitlines()
     assert not failures, "\n".join(failures)
     return int(summary.split()[1])
 
 
-@pytest.mark.parametrize(("first", "last"), [(0, 300), *(pytest.param(n, n + 2000, marks=needs.sweep) for n in range(0, 20_000, 2000))])
+@pytest.mark.parametrize(
+    ("first", "last"),
+    [(0, 300), *(pytest.param(n, n + 2000, marks=needs.sweep) for n in range(0, 20_000, 2000))],
+)
 def test_each_mutation_ends_in_a_build_or_an_error(first, last):
     assert 0 < mutations(first, last) < last - first
 
@@ -37,7 +42,15 @@ def test_mutations_that_build_run_clean(last, least):
 
 VALUES = st.recursive(
     st.none() | st.integers() | st.text(max_size=4) | st.sampled_from(["<f4", "AAAA", "O", "nan"]),
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(["map", "array", "dtype", "shape", "bytes", "codec", "value", "float", "tuple"]), inner),
+    lambda inner: (
+        st.lists(inner, max_size=3)
+        | st.dictionaries(
+            st.sampled_from(
+                ["map", "array", "dtype", "shape", "bytes", "codec", "value", "float", "tuple"]
+            ),
+            inner,
+        )
+    ),
 )
 
 
@@ -55,7 +68,9 @@ def test_malformed_annotations_load_or_are_refused(data):
 
 def test_damaged_attributes_and_notes_are_refused_cleanly():
     rng, refused, notes = random.Random(0), 0, writer.write(hostile_graph())
-    attributes = bytes(flexbuffers.Dumps({"window_size": 8, "stride": 4, "more": [1, "a", {"b": [2.5]}]}))
+    attributes = bytes(
+        flexbuffers.Dumps({"window_size": 8, "stride": 4, "more": [1, "a", {"b": [2.5]}]})
+    )
     for _ in range(300):
         b = Builder()
         b.op("AudioSpectrogram", [b.input((32, 1))])
@@ -77,7 +92,11 @@ def test_a_tensor_past_the_limit_is_refused():
 
 def test_nesting_past_the_limit_is_refused():
     def nest(body, x, depth=40):
-        return counted_loop(body, body.constant(1), [x], lambda inner, y: nest(inner, y, depth - 1)) if depth else [x]
+        return (
+            counted_loop(body, body.constant(1), [x], lambda inner, y: nest(inner, y, depth - 1))
+            if depth
+            else [x]
+        )
 
     b = Builder()
     b.outputs(*nest(b, b.input((1,))))

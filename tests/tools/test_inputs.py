@@ -18,7 +18,9 @@ PIXELS = np.random.default_rng(0).integers(0, 256, (4, 6, 3), np.uint8)
 
 
 def read(path, shape, dtype=DType.FLOAT32, quantization=None, **options):
-    samples = read_samples([path], [InputSpec("x", dtype, shape, quantization)], Preprocessing(**options))
+    samples = read_samples(
+        [path], [InputSpec("x", dtype, shape, quantization)], Preprocessing(**options)
+    )
     return np.concatenate([sample.arrays["x"] for sample in samples])
 
 
@@ -43,7 +45,13 @@ def test_tables(tmp_path, name, content):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [(b"1,2,3\n4,,6\n", "line 2"), (b"1,2,3\n4,five,6\n", "five"), (b"1,2\n", "3"), (b"", "empty|no ")],
+    [
+        (b"1,2,3\n4,,6\n", "line 2"),
+        (b"1,2,3\n4,five,6\n", "five"),
+        (b"1,2\n", "--decimal"),
+        (b"1.5,2\n", "3"),
+        (b"", "empty|no "),
+    ],
 )
 def test_a_broken_table_names_the_cause(tmp_path, content, message):
     (tmp_path / "a.csv").write_bytes(content)
@@ -55,7 +63,12 @@ def test_real_values_are_quantised_and_stored_ones_kept(tmp_path):
     quantization = Quantization((0.25,), (-3,))
     np.save(tmp_path / "real.npy", np.asfortranarray(ROWS, ">f8"))
     np.savez(tmp_path / "stored.npz", x=np.int8([[3, -12, 9], [13, 19, -30]]))
-    np.testing.assert_array_equal(*(read(tmp_path / name, (1, 3), DType.INT8, quantization) for name in ("real.npy", "stored.npz")))
+    np.testing.assert_array_equal(
+        *(
+            read(tmp_path / name, (1, 3), DType.INT8, quantization)
+            for name in ("real.npy", "stored.npz")
+        )
+    )
 
 
 def test_a_folder_is_read_in_natural_order(tmp_path):
@@ -73,12 +86,16 @@ def test_pictures(tmp_path):
     picture.quantize().save(tmp_path / "palette.gif")
     picture.save(tmp_path / "plain.bmp")
     for path in tmp_path.iterdir():
-        np.testing.assert_array_equal(read(path, (1, 4, 6, 3), DType.UINT8)[0], PIXELS, err_msg=path.name)
+        np.testing.assert_array_equal(
+            read(path, (1, 4, 6, 3), DType.UINT8)[0], PIXELS, err_msg=path.name
+        )
     scaled = read(tmp_path / "plain.bmp", (1, 3, 4, 6), pixels="-1..1", channels="bgr")
     np.testing.assert_allclose(scaled[0], PIXELS.transpose(2, 0, 1)[::-1] / 127.5 - 1, atol=1e-6)
 
 
-@pytest.mark.parametrize(("subtype", "channels"), [("PCM_16", 1), ("PCM_24", 2), ("FLOAT", 2), ("PCM_32", 1)])
+@pytest.mark.parametrize(
+    ("subtype", "channels"), [("PCM_16", 1), ("PCM_24", 2), ("FLOAT", 2), ("PCM_32", 1)]
+)
 def test_sound(tmp_path, subtype, channels):
     wave = np.int16(8000 * np.sin(np.arange(400) / 5))
     soundfile.write(tmp_path / "a.WAV", np.tile(wave[:, None] / 32768, channels), 16000, subtype)
@@ -87,14 +104,25 @@ def test_sound(tmp_path, subtype, channels):
 
 def test_run_gives_top_classes_and_saves_pictures(tmp_path):
     b = Builder()
-    x = b.input((1, 4, 6, 3), name="x")
+    x = b.input((1, 20, 30, 3), name="x")
     b.outputs(b.op("ABS", [x], name="copy"), b.op("MEAN", [x, b.constant([1, 2])], name="colour"))
-    Image.fromarray(PIXELS // np.uint8([4, 1, 2])).save(tmp_path / "in.png")
+    Image.fromarray(np.tile(PIXELS // np.uint8([4, 1, 2]), (5, 5, 1))).save(tmp_path / "in.png")
     (tmp_path / "labels.txt").write_bytes(b"\xef\xbb\xbfred\r\ngreen\r\nblue\r\n\r\n")
-    arguments = ("run", b.save(tmp_path / "m.tflite"), tmp_path / "in.png", "--pixels", "0..1", "--labels")
-    (result,) = checks.cli_json(*arguments, tmp_path / "labels.txt", "-o", tmp_path / "out.png")["results"]
+    arguments = (
+        "run",
+        b.save(tmp_path / "m.tflite"),
+        tmp_path / "in.png",
+        "--pixels",
+        "0..1",
+        "--labels",
+    )
+    (result,) = checks.cli_json(*arguments, tmp_path / "labels.txt", "-o", tmp_path / "out.png")[
+        "results"
+    ]
     assert [found["label"] for found in result["top"]["colour"]] == ["green", "blue", "red"]
     assert result["preprocessing"]
     np.testing.assert_array_equal(Image.open(tmp_path / "out.png"), Image.open(tmp_path / "in.png"))
     assert "2 labels" in checks.cli(*arguments, "a,b", status=2).stderr
-    assert "is an input" in checks.cli(*arguments, "a,b,c", "-o", tmp_path / "in.png", status=2).stderr
+    assert (
+        "is an input" in checks.cli(*arguments, "a,b,c", "-o", tmp_path / "in.png", status=2).stderr
+    )

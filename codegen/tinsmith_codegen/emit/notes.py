@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tinsmith_codegen import annotations
+from tinsmith_codegen.annotations import flatten
 from tinsmith_codegen.ir import Graph, Operator, Tensor
 from tinsmith_codegen.ir.names import layer_label
 
@@ -27,13 +27,11 @@ def notes(graph: Graph) -> list[Note]:
         port = ports.get(node) if isinstance(node, Tensor) else None
         if port is None and not node.annotations:
             continue
-        layer = node.origin and layer_label(node.origin)
+        layer = layer_label(node.origin) if node.origin else None
         for name in filter(None, (port, node.name, layer)):
             for key, value in (*_origin(node), *node.annotations.items()):
                 found.setdefault((name, key), value)
-    return [
-        Note(node, key, *annotations.flatten(key, value)) for (node, key), value in found.items()
-    ]
+    return [Note(node, key, *flatten(key, value)) for (node, key), value in found.items()]
 
 
 def _origin(node: Tensor | Operator) -> Iterator[tuple[str, object]]:

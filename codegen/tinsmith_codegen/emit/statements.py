@@ -105,7 +105,7 @@ class Statements:
         found: list[Statement] = []
         for node in block:
             if isinstance(node, Loop):
-                flag = node.flag and self.address(node.flag)
+                flag = self.address(node.flag) if node.flag else None
                 found.append(Repeat(node, self._block(node.test), flag, self._block(node.body)))
             elif isinstance(node, Branch):
                 found.append(

@@ -83,6 +83,9 @@ class Length:
     def __mod__(self, other: Dim) -> Dim:
         return self - (self // other) * other
 
+    def __rmod__(self, other: Dim) -> Dim:
+        return other - (other // self) * self
+
     def __str__(self) -> str:
         parts = [
             " * ".join(map(str, atoms if factor == 1 and atoms else (*atoms, factor)))

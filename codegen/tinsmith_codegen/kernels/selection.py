@@ -51,7 +51,7 @@ def _candidates(work: Primitive, options: BuildOptions) -> list[Kernel]:
 def choose(
     steps: Sequence[Step], flash_price: float, most_constant_bytes: float = math.inf
 ) -> None:
-    """Take the least cycles plus flash, then give up the cheapest cycles until the constants fit."""
+    """Take the least cycles plus flash, then give up the cheapest cycles until constants fit."""
 
     def score(kernel: Kernel) -> float:
         return kernel.cycles + (kernel.code_bytes + kernel.constant_bytes) * flash_price

@@ -159,7 +159,7 @@ class Layout:
     def arrange(self, weights: Array) -> Array:
         """Weights shaped as the convolution's, in the order of a window: one row to a channel."""
         channels = len(weights)
-        taps = weights.reshape(channels, self.across.taps, self.along.taps, self.depth)
+        taps: Array = weights.reshape(channels, self.across.taps, self.along.taps, self.depth)
         if self.order is Order.COLUMNS:
             taps = taps.swapaxes(1, 2).reshape(channels, self.along.taps, -1)
             taps = np.pad(taps, [(0, 0), (0, 0), (0, self.column_stride - taps.shape[2])])

@@ -228,8 +228,11 @@ class _Run:
             (memory.overwrite if is_exact else memory.disturb)(start, stop, content)
         # All that it reads and writes must also have lasted through the call.
         for name, (access, start, stop, content) in touched.items():
-            if not (name in kernel.in_place and start in taken):
-                if isinstance(access, Read) or (isinstance(access, Write) and access.fills_extent):
-                    self._expect(start, stop, content, layer)
+            is_overwritten = name in kernel.in_place and start in taken
+            is_whole = isinstance(access, Read) or (
+                isinstance(access, Write) and access.fills_extent
+            )
+            if is_whole and not is_overwritten:
+                self._expect(start, stop, content, layer)
         for start, stop, content, _ in scratches:
             self._expect(start, stop, content, layer)

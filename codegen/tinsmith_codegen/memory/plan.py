@@ -49,9 +49,7 @@ def make(storage: Storage, schedules: Schedules, stretches: Sequence[Stretch]) -
 class _Builder:
     def __init__(self, storage: Storage) -> None:
         self._storage, self._index = storage, storage.liveness.index
-        self._buffers: dict[Key, Buffer] = {
-            group: pieces for group, pieces in storage.buffers.items()
-        }
+        self._buffers: dict[Key, Buffer] = dict(storage.buffers.items())
         self._overlaps: dict[tuple[Group, Group], Overlap] = {}
         for slot, entry in enumerate(storage.liveness.slots):
             if entry.step is not None and entry.step not in storage.removed:

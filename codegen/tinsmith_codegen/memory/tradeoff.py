@@ -13,7 +13,7 @@ from tinsmith_codegen.memory.storage import Storage
 from tinsmith_codegen.options import Goal
 
 _SLOWDOWNS = {Goal.SPEED: 0.0, Goal.BALANCED: 0.025, Goal.FLASH: 0.025, Goal.RAM: 0.22}
-"""The extra cycles that a goal pays for RAM. They are estimates, and so a little under the promise."""
+"""The extra cycles that a goal pays for RAM. As estimates, they stay under the promise."""
 _RETRIES = 6
 
 

@@ -24,7 +24,7 @@ from tinsmith_codegen.numerics.fixed_point import (
 
 
 def _q(real: float, integer_bits: int = 0) -> int:
-    return round(real * 2 ** (31 - integer_bits))
+    return round(real * 2.0 ** (31 - integer_bits))
 
 
 def _shift_up(value: Any, bits: Any) -> Array:

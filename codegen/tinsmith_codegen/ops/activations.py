@@ -38,14 +38,16 @@ class Relu(Unary, kind="RELU"):
         return x.clamp(*self.limits())
 
     def stored_limits(self, output: Tensor) -> tuple[int, int]:
-        steps = round_away(np.float32(self.limits()) / np.float32(output.scale))
+        steps = round_away(np.array(self.limits(), np.float32) / np.float32(output.scale))
         low, high = np.clip(steps + output.zero_point, *output.dtype.limits)
         return int(low), int(high)
 
     def quantized(self, source: Tensor, output: Tensor, x: Formula) -> Formula:
         ratio = source.scale / output.scale
         by_micro = self.activation == Activation.RELU and output.dtype is not DType.UINT8
-        scaled = centred(x, source).rescale(Scale.of(ratio if by_micro else np.float32(ratio)))
+        scaled = centred(x, source).rescale(
+            Scale.of(ratio if by_micro else float(np.float32(ratio)))
+        )
         return (scaled + output.zero_point).clamp(*self.stored_limits(output))
 
 
@@ -119,7 +121,7 @@ class HardSwish(Unary, kind="HARD_SWISH"):
 
     def narrow(self, source: Tensor, output: Tensor, steps: Array) -> Array:
         def short(divisor: float) -> tuple[int, int]:
-            scale = Scale.of(np.float32(source.scale / 128) / np.float32(divisor))
+            scale = Scale.of(float(np.float32(source.scale / 128) / np.float32(divisor)))
             return min((scale.multiplier + 2**15) >> 16, 32767), scale.shift
 
         (multiplier, shift), (gate_multiplier, gate_shift) = short(output.scale), short(3 / 32768)

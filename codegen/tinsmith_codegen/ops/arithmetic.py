@@ -14,7 +14,7 @@ from tinsmith_codegen.ir import Array, DType, Operator, Tensor, dims
 from tinsmith_codegen.numerics import transcendental
 from tinsmith_codegen.numerics.fixed_point import Scale
 from tinsmith_codegen.ops.common import float_limits, is_quantized, quantized_limits
-from tinsmith_codegen.ops.declaration import FLOAT, INDICES, NUMBERS, constraint
+from tinsmith_codegen.ops.declaration import FLOAT, INDICES, NUMBERS, Types, constraint
 from tinsmith_codegen.ops.elementwise import Elementwise
 from tinsmith_codegen.primitives import Map, QuantizedAdd, QuantizedMultiply
 
@@ -36,7 +36,7 @@ def stored(x: Formula, output: Tensor, activation: int = 0) -> Formula:
 
 
 class Binary(Elementwise):
-    types = NUMBERS
+    types: ClassVar[Types] = NUMBERS
     arity = 2
     on_lengths: ClassVar[Callable[[Any, Any], Any] | None] = None
 
@@ -132,7 +132,7 @@ class Mul(Binary, kind="MUL"):
     def _scale(self, op: Operator) -> Scale:
         first, second, output = op.input(0).scale, op.input(1).scale, op.output.scale
         if op.output.dtype is DType.UINT8:
-            return Scale.of(np.float32(first) * np.float32(second) / np.float32(output))
+            return Scale.of(float(np.float32(first) * np.float32(second) / np.float32(output)))
         return Scale.of(first * second / output)
 
     def quantized(self, op: Operator, a: Formula, b: Formula) -> Formula:
@@ -178,7 +178,7 @@ class Div(_Dividing, kind="DIV"):
 
     def quantized(self, op: Operator, a: Formula, b: Formula) -> Formula:
         first, second, output = (np.float32(t.scale) for t in (*op.operands, op.output))
-        scale = Scale.of(first / (second * output))
+        scale = Scale.of(float(first / (second * output)))
         divisor = centred(b, op.input(1))
         quotient = centred(a, op.input(0)).apply(_QUOTIENT, divisor, scale.multiplier, scale.shift)
         return stored(quotient, op.output, self.fused_activation_function)

@@ -48,7 +48,7 @@ def float_limits(activation: int) -> tuple[float, float]:
 
 def quantized_limits(activation: int, output: Tensor) -> tuple[int, int]:
     with np.errstate(all="ignore"):
-        steps = np.float32(float_limits(activation)) / np.float32(abs(output.scale))
+        steps = np.array(float_limits(activation), np.float32) / np.float32(abs(output.scale))
     low, high = np.clip(round_away(steps) + output.zero_point, *output.dtype.limits)
     return int(low), int(high)
 

@@ -222,9 +222,9 @@ class While(Untyped, kind="WHILE"):
                     "each value that it carries must keep its type and rank",
                 )
                 old, new = scope.facts[variable], scope.facts.get(result)
-                if isinstance(old, Contents) and old.count is not None:
-                    if new is None or new.count != old.count:
-                        scope.facts[variable], changed = Contents(None), True
+                is_counted = isinstance(old, Contents) and old.count is not None
+                if old and is_counted and (new is None or new.count != old.count):
+                    scope.facts[variable], changed = Contents(None), True
                 for axis, (size, next_size) in enumerate(
                     zip(variable.shape, result.shape, strict=True)
                 ):

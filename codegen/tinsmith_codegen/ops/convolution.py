@@ -104,7 +104,7 @@ class Sliding(_Convolving):
                 filters.finish,
                 filters.zero_point,
                 groups,
-                residual=residual and _image(residual, index),
+                residual=_image(residual, index) if residual else None,
             )
 
         return for_each(batch, image)

@@ -45,7 +45,8 @@ def c_kernel(
     for name in versions or ():
         if name not in TARGETS and name not in list(Feature):
             raise InvalidLayer(
-                f"its plugin has a version for {name!r}, which is neither a target nor one of {[*map(str, Feature)]}"
+                f"its plugin has a version for {name!r}, which is neither a target nor one of "
+                f"{[*map(str, Feature)]}"
             )
     wanted = range(len(op.inputs)) if inputs is None else inputs
     arguments: dict[str, Argument] = {

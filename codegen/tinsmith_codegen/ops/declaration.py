@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 F = TypeVar("F", bound=Callable[..., bool])
 
+Types = Sequence[DType | str]
+
 FLOAT = (DType.FLOAT32,)
 QUANTIZED = (DType.INT8, DType.UINT8, DType.INT16)
 INDICES = (DType.INT32, DType.INT64)
@@ -40,7 +42,7 @@ class Declaration(Options):
     """A subclass's fields are the operator's options, filled from attributes of the same names."""
 
     kinds: ClassVar[tuple[str, ...]] = ()
-    types: ClassVar[Sequence[DType | str]] = ANY
+    types: ClassVar[Types] = ANY
     """Those that the main input may have."""
     main_input: ClassVar[int] = 0
     is_internal: ClassVar[bool] = False

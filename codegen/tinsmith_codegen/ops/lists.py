@@ -267,7 +267,8 @@ class WriteList(_OnLists, kind="LIST_WRITE"):
     def lower(self, op: Operator) -> Iterator[Node]:
         values = op.input(2)
         yield Copy.whole(op.input(0), op.output)
-        arguments = _indices(op) | {
+        arguments: dict[str, Argument] = {
+            **_indices(op),
             "values": Read(values, c_type="uint8_t"),
             "list": Write(op.output, c_type="tin_word", partial=True),
         }
@@ -304,7 +305,8 @@ class ReadList(_OnLists, kind="LIST_READ"):
         return _sets_a_length(op)
 
     def lower(self, op: Operator) -> Iterator[Node]:
-        arguments = _indices(op) | {
+        arguments: dict[str, Argument] = {
+            **_indices(op),
             "list": Read(op.input(0), c_type="tin_word"),
             "values": Write(op.output, c_type="uint8_t"),
         }

@@ -39,8 +39,6 @@ _COMPARISONS = {
     "GREATER": (">", np.greater),
     "GREATER_EQUAL": (">=", np.greater_equal),
 }
-_COMPARE_STORED_INT16 = ("LESS", "LESS_EQUAL", "GREATER_EQUAL")
-"""In the reference, these take no notice of a 16-bit tensor's scale."""
 
 
 class Comparison(_Infix, kind=tuple(_COMPARISONS)):
@@ -54,7 +52,8 @@ class Comparison(_Infix, kind=tuple(_COMPARISONS)):
         def comparable(x: Formula, tensor: Tensor) -> Formula:
             return (centred(x, tensor) * 256).rescale(Scale.of(tensor.scale))
 
-        is_as_stored = op.input(0).dtype is DType.INT16 and op.kind in _COMPARE_STORED_INT16
+        # The reference orders 16-bit values as they are stored, whatever their scales.
+        is_as_stored = op.input(0).dtype is DType.INT16 and op.kind not in ("EQUAL", "NOT_EQUAL")
         if all(map(is_quantized, op.operands)) and not is_as_stored:
             inputs = tuple(map(comparable, inputs, op.operands))
         return super().formula(op, *inputs)

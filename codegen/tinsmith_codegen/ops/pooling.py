@@ -16,7 +16,7 @@ from tinsmith_codegen.ops.common import (
     quantized_limits,
     sliding,
 )
-from tinsmith_codegen.ops.declaration import FLOAT, QUANTIZED, Declaration, constraint
+from tinsmith_codegen.ops.declaration import FLOAT, QUANTIZED, Declaration, Types, constraint
 from tinsmith_codegen.primitives import Pool, Reduce, View, Window
 from tinsmith_codegen.program import Node
 
@@ -27,7 +27,7 @@ _ROUNDED_DIVIDE = Function("tin_divide_rounding({0}, {1})", None, cycles=12)
 
 
 class _Pool(Declaration):
-    types = FLOAT + QUANTIZED
+    types: ClassVar[Types] = FLOAT + QUANTIZED
     pool: ClassVar[Literal["average", "max", "l2"]]
 
     padding: int = Padding.SAME

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from tinsmith_codegen.kernel import Read, Write
 from tinsmith_codegen.numerics.fixed_point import Scale
 from tinsmith_codegen.ops.arithmetic import Add, Div, Mul, centred, stored
 from tinsmith_codegen.ops.common import axis_index, expect, integers, is_quantized, lengths
-from tinsmith_codegen.ops.declaration import FLOAT, INDICES, NUMBERS, Declaration, constraint
+from tinsmith_codegen.ops.declaration import FLOAT, INDICES, NUMBERS, Declaration, Types, constraint
 from tinsmith_codegen.primitives import Copy, Reduce, View
 from tinsmith_codegen.program import Node
 
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 _MEAN_OF_COUNT = Function("tin_rescale_mean({0}, {1}, {2}, {3})", None, cycles=60)
 
 
-def around(tensor: Tensor, axis: int) -> dict[str, Dim]:
+def around(tensor: Tensor, axis: int) -> dict[str, Any]:
     """The sizes before, of and after an axis."""
     shape, axis = tensor.shape, axis_index(axis, tensor.rank)
     outer, inner = dims.product(shape[:axis]), dims.product(shape[axis + 1 :])
@@ -33,8 +33,7 @@ def around(tensor: Tensor, axis: int) -> dict[str, Dim]:
 
 
 class Reduction(Declaration):
-    types = NUMBERS
-    numpy: ClassVar[Any] = None
+    types: ClassVar[Types] = NUMBERS
     is_sum: ClassVar[bool] = False
 
     keep_dims: bool = False
@@ -55,14 +54,18 @@ class Reduction(Declaration):
         return [tuple(size for axis, size in sizes if axis not in axes)]
 
     def evaluate(self, op: Operator, *inputs: Array) -> Sequence[Array] | None:
-        if self.numpy is None or is_quantized(op.input(0)) or not inputs[0].size:
+        combiner = self.combiner(inputs[0].dtype == object)
+        if combiner is None or is_quantized(op.input(0)) or not inputs[0].size:
             return None
-        function = type(self).numpy
         axes = sorted(self.axes(op), reverse=True)
         result = inputs[0]
         for axis in axes:
-            result = np.asarray(function(result.dtype == object).reduce(result, axis), result.dtype)
+            result = np.asarray(combiner.reduce(result, axis), result.dtype)
         return [result.reshape(op.output.fixed_shape)]
+
+    def combiner(self, are_lengths: bool) -> np.ufunc | None:
+        """What folds it at build time, if anything."""
+        return None
 
     def folding(self, op: Operator, count: Dim) -> tuple[float, Formula, Formula]:
         """The start, step and finish of a `Reduce`."""
@@ -91,7 +94,10 @@ class Reduction(Declaration):
 
 class Sum(Reduction, kind="SUM"):
     evaluates_lengths = True
-    numpy = lambda symbolic: np.add  # noqa: E731
+
+    def combiner(self, are_lengths: bool) -> np.ufunc | None:
+        return np.add
+
     is_sum = True
 
     def quantized(self, op: Operator, steps: Formula, scale: Scale, count: Dim) -> Formula:
@@ -118,7 +124,9 @@ class Sum(Reduction, kind="SUM"):
 
 class Mean(Sum, kind="MEAN"):
     evaluates_lengths = False
-    numpy = None
+
+    def combiner(self, are_lengths: bool) -> np.ufunc | None:
+        return None
 
     def quantized(self, op: Operator, steps: Formula, scale: Scale, count: Dim) -> Formula:
         if not isinstance(count, int) or count == 0:
@@ -134,7 +142,9 @@ class Mean(Sum, kind="MEAN"):
 class ReduceProd(Reduction, kind="REDUCE_PROD"):
     types = FLOAT + INDICES
     evaluates_lengths = True
-    numpy = lambda symbolic: np.multiply  # noqa: E731
+
+    def combiner(self, are_lengths: bool) -> np.ufunc | None:
+        return np.multiply
 
     def folding(self, op: Operator, count: Dim) -> tuple[float, Formula, Formula]:
         total, x = formula.operands(op.output.dtype, op.output.dtype)
@@ -143,7 +153,9 @@ class ReduceProd(Reduction, kind="REDUCE_PROD"):
 
 class ReduceMax(Reduction, kind="REDUCE_MAX"):
     evaluates_lengths = True
-    numpy = lambda symbolic: np.frompyfunc(dims.maximum, 2, 1) if symbolic else np.maximum  # noqa: E731
+
+    def combiner(self, are_lengths: bool) -> np.ufunc | None:
+        return cast(np.ufunc, np.frompyfunc(dims.maximum, 2, 1)) if are_lengths else np.maximum
 
     def folding(self, op: Operator, count: Dim) -> tuple[float, Formula, Formula]:
         total, x = formula.operands(op.output.dtype, op.output.dtype)
@@ -152,7 +164,9 @@ class ReduceMax(Reduction, kind="REDUCE_MAX"):
 
 class ReduceMin(Reduction, kind="REDUCE_MIN"):
     evaluates_lengths = True
-    numpy = lambda symbolic: np.frompyfunc(dims.minimum, 2, 1) if symbolic else np.minimum  # noqa: E731
+
+    def combiner(self, are_lengths: bool) -> np.ufunc | None:
+        return cast(np.ufunc, np.frompyfunc(dims.minimum, 2, 1)) if are_lengths else np.minimum
 
     def folding(self, op: Operator, count: Dim) -> tuple[float, Formula, Formula]:
         total, x = formula.operands(op.output.dtype, op.output.dtype)
@@ -169,7 +183,7 @@ class ReduceTruth(Reduction, kind=("REDUCE_ANY", "REDUCE_ALL")):
 
 
 class _AlongAxis(Declaration):
-    types = NUMBERS
+    types: ClassVar[Types] = NUMBERS
 
     @constraint
     def has_constant_axis(self, op: Operator) -> bool:

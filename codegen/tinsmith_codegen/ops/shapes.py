@@ -10,7 +10,7 @@ import numpy as np
 
 from tinsmith_codegen import kernel
 from tinsmith_codegen.ir import Array, Dim, DType, Operator, Shape, Tensor, dims
-from tinsmith_codegen.kernel import Read, Write
+from tinsmith_codegen.kernel import Argument, Read, Write
 from tinsmith_codegen.ops.common import axis_index, broadcast, expect, integers, lengths
 from tinsmith_codegen.ops.declaration import FLOAT, INDICES, Declaration
 from tinsmith_codegen.primitives import Copy, Fill, View
@@ -190,8 +190,8 @@ class Range(Declaration, kind="RANGE"):
         step = op.input(2).value.item()
         expect(step != 0, "its step cannot be 0")
         if op.output.dtype is DType.FLOAT32:
-            span = np.float32(op.input(1).value.item()) - np.float32(op.input(0).value.item())
-            return [(max(math.ceil(span / np.float32(step)), 0),)]
+            reach = np.float32(op.input(1).value.item()) - np.float32(op.input(0).value.item())
+            return [(max(math.ceil(reach / np.float32(step)), 0),)]
         for index in (0, 1):
             scope.resolve(op, index)
         span = lengths(op.input(1))[0] - lengths(op.input(0))[0]
@@ -201,7 +201,7 @@ class Range(Declaration, kind="RANGE"):
         return [inputs[0].item() + np.arange(op.output.fixed_size(0)) * inputs[2].item()]
 
     def lower(self, op: Operator) -> Iterator[Node]:
-        arguments = {"start": Read(op.input(0)), "output": Write(op.output)}
+        arguments: dict[str, Argument] = {"start": Read(op.input(0)), "output": Write(op.output)}
         count = op.output.elements
         yield kernel.simple(
             "range", arguments, count * 5, count=count, step=op.input(2).value.item()

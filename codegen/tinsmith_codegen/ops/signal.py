@@ -10,7 +10,7 @@ import numpy as np
 from tinsmith_codegen import kernel
 from tinsmith_codegen.formula import Formula, Function
 from tinsmith_codegen.ir import DType, Operator, Shape, Tensor
-from tinsmith_codegen.kernel import Constant, Read, Write
+from tinsmith_codegen.kernel import Argument, Constant, Read, Write
 from tinsmith_codegen.ops.common import expect
 from tinsmith_codegen.ops.declaration import Declaration, constraint
 from tinsmith_codegen.ops.elementwise import Elementwise
@@ -56,7 +56,11 @@ class FftAutoScale(_Typed, kind="SignalFftAutoScale"):
 
     def lower(self, op: Operator) -> Iterator[Node]:
         source, (output, bits) = op.input(0), op.outputs
-        arguments = {"input": Read(source), "output": Write(output), "bits": Write(bits)}
+        arguments: dict[str, Argument] = {
+            "input": Read(source),
+            "output": Write(output),
+            "bits": Write(bits),
+        }
         yield kernel.simple(
             "signal_auto_scale", arguments, source.elements * 14, count=source.elements
         )
@@ -96,10 +100,8 @@ class Energy(_Typed, kind="SignalEnergy"):
         return [(bins,)]
 
     def lower(self, op: Operator) -> Iterator[Node]:
-        arguments, count = (
-            {"input": Read(op.input(0)), "output": Write(op.output)},
-            op.output.elements,
-        )
+        arguments: dict[str, Argument] = {"input": Read(op.input(0)), "output": Write(op.output)}
+        count = op.output.elements
         yield kernel.simple("signal_energy", arguments, count * 12, count=count, options=self)
 
 
@@ -129,7 +131,9 @@ class FilterBank(_Typed, kind="SignalFilterBank"):
 
     def lower(self, op: Operator) -> Iterator[Node]:
         names = ("input", "falling", "rising", "bins", "starts", "widths")
-        arguments = {name: Read(tensor) for name, tensor in zip(names, op.operands, strict=True)}
+        arguments: dict[str, Argument] = {
+            name: Read(tensor) for name, tensor in zip(names, op.operands, strict=True)
+        }
         work = op.input(1).elements * 14
         yield kernel.simple(
             "signal_filter_bank",
@@ -179,7 +183,7 @@ class SpectralSubtraction(Declaration, kind="SignalFilterBankSpectralSubtraction
 
     def lower(self, op: Operator) -> Iterator[Node]:
         (source, state), (output, noise) = op.operands, op.outputs
-        arguments = {
+        arguments: dict[str, Argument] = {
             "input": Read(source),
             "state": Write(state, partial=True),
             "output": Write(output),

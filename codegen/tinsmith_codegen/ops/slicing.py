@@ -248,7 +248,7 @@ class Concatenation(Declaration, kind="CONCATENATION"):
         if not all(same_scale(tensor, op.output) for tensor in op.operands):
             return None
         shapes = map(self.part_shape, op.operands)
-        parts = [np.reshape(value, shape) for value, shape in zip(inputs, shapes, strict=True)]  # type: ignore[arg-type]
+        parts = [np.reshape(value, shape) for value, shape in zip(inputs, shapes, strict=True)]  # type: ignore[type-var]
         return [np.concatenate(parts, self.axis)]
 
     def lower(self, op: Operator) -> Iterator[Node]:

@@ -101,7 +101,7 @@ class AudioSpectrogram(Declaration, kind="AudioSpectrogram"):
         return [(channels, frames, self.length // 2 + 1)]
 
     def lower(self, op: Operator) -> Iterator[Node]:
-        """In double precision like the reference, as Mfcc takes the logarithm of a float's noise."""
+        """In doubles like the reference, as Mfcc would take the logarithm of a float's noise."""
         (channels, frames, _), length = op.output.shape, self.length
         stages = length.bit_length() - 1
         hann = 0.5 - 0.5 * np.cos(2 * np.pi * np.arange(self.window_size) / self.window_size)

@@ -14,7 +14,7 @@ from tinsmith_codegen.numerics import transcendental
 from tinsmith_codegen.numerics.fixed_point import Scale, rescale, round_away
 from tinsmith_codegen.ops.arithmetic import FLOOR, centred, stored, wrapping
 from tinsmith_codegen.ops.common import is_quantized
-from tinsmith_codegen.ops.declaration import FLOAT, INDICES, NUMBERS, QUANTIZED, constraint
+from tinsmith_codegen.ops.declaration import FLOAT, INDICES, NUMBERS, QUANTIZED, Types, constraint
 from tinsmith_codegen.ops.elementwise import Elementwise, all_values
 from tinsmith_codegen.primitives import Copy
 from tinsmith_codegen.program import Node
@@ -48,7 +48,7 @@ def dequantize(x: Formula, source: Tensor) -> Formula:
 class Unary(Elementwise):
     """Unless a subclass says otherwise, a quantised result is the float result, rounded."""
 
-    types = (*FLOAT, DType.INT8, DType.INT16)
+    types: ClassVar[Types] = (*FLOAT, DType.INT8, DType.INT16)
     table_precision: ClassVar[type] = np.float32
 
     def real(self, x: Formula) -> Formula:
@@ -69,7 +69,9 @@ class Unary(Elementwise):
 
     def wide(self, source: Tensor, output: Tensor, x: Formula) -> Formula:
         table = transcendental.interpolated_table(
-            lambda values: self.tabulated_reals(values, output), (source.scale, source.zero_point), (output.scale, output.zero_point)
+            lambda values: self.tabulated_reals(values, output),
+            (source.scale, source.zero_point),
+            (output.scale, output.zero_point),
         )
         return x.apply(Function("tin_interpolate({table}, {0})", None, cycles=12, table=table))
 

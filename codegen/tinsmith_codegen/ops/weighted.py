@@ -13,7 +13,7 @@ from tinsmith_codegen.ir import Array, Dim, DType, Operator, Tensor
 from tinsmith_codegen.kernel import Constant, Read, Write
 from tinsmith_codegen.numerics.fixed_point import Scale
 from tinsmith_codegen.ops.common import expect, float_limits, is_quantized, quantized_limits
-from tinsmith_codegen.ops.declaration import FLOAT, QUANTIZED, Declaration, constraint
+from tinsmith_codegen.ops.declaration import FLOAT, QUANTIZED, Declaration, Types, constraint
 from tinsmith_codegen.primitives import Clamp, Requantize
 from tinsmith_codegen.program import Node
 
@@ -31,7 +31,7 @@ class Filters:
 
 
 class Weighted(Declaration):
-    types = FLOAT + QUANTIZED
+    types: ClassVar[Types] = FLOAT + QUANTIZED
     bias_input: ClassVar[int] = 2
     channel_axis: ClassVar[int] = 0
 

@@ -25,7 +25,8 @@ def find_list_writes(graph: Graph, options: BuildOptions) -> None:
     if {"SLICE", "CONCATENATION"} & set(options.plugins):
         return
     for subgraph in graph.subgraphs():
-        producers, consumers, replacements = subgraph.producers(), subgraph.consumers(), {}
+        producers, consumers = subgraph.producers(), subgraph.consumers()
+        replacements: dict[Operator, list[Operator]] = {}
         for op in subgraph.operators:
             if (
                 op.kind == "CONCATENATION"

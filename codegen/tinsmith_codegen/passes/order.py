@@ -26,7 +26,7 @@ def _barrier(op: Operator) -> Operator | None:
 
 
 def _depth_first(operators: Sequence[Operator], largest_first: bool) -> list[Operator]:
-    """Each operator runs as late as it can. Of its branches, the hungriest or the leanest go first."""
+    """Each operator runs as late as it can. Its hungriest or its leanest branches go first."""
     producers = {tensor: op for op in operators for tensor in op.outputs}
     sources = {
         op: list(dict.fromkeys(producers[t] for t in op.operands if t in producers))

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from tinsmith_codegen import annotations
+from tinsmith_codegen.annotations import decode_all, encode_all
 from tinsmith_codegen.errors import Error
 from tinsmith_codegen.ir import Graph, Operator, Origin, Tensor
 
@@ -23,7 +23,8 @@ class Nodes:
     at: dict[tuple[str, int, int], list[Tensor | Operator]] = field(default_factory=dict)
 
     def add(self, subgraph: int, tensors: Sequence[Tensor], operators: Sequence[Operator]) -> None:
-        for table, nodes in (("tensor", tensors), ("operator", operators)):
+        tables: dict[str, Sequence[Tensor | Operator]] = {"tensor": tensors, "operator": operators}
+        for table, nodes in tables.items():
             for index, node in enumerate(nodes):
                 self.at.setdefault((table, subgraph, index), []).append(node)
 
@@ -48,12 +49,12 @@ def store(graph: Graph, nodes: Nodes) -> bytes:
             calls = [origin.call_index, origin.output_index]
             record["origin"] = [origin.name, origin.kind, number, *calls]
         if node.annotations:
-            record["annotations"] = annotations.encode_all(node.annotations)
+            record["annotations"] = encode_all(node.annotations)
         records.append(record)
     stored = {
         "version": VERSION,
-        "annotations": annotations.encode_all(graph.annotations),
-        "configs": [annotations.encode_all(config) for _, config in configs.values()],
+        "annotations": encode_all(graph.annotations),
+        "configs": [encode_all(config) for _, config in configs.values()],
         "nodes": records,
     }
     return json.dumps(stored, separators=(",", ":")).encode()
@@ -69,8 +70,8 @@ def restore(graph: Graph, nodes: Nodes) -> None:
             f"the model's annotations are in format {stored['version']!r}, and this Tinsmith reads "
             f"format {VERSION}. Upgrade Tinsmith."
         )
-    graph.annotations = annotations.decode_all(stored["annotations"])
-    configs = [annotations.decode_all(config) for config in stored["configs"]]
+    graph.annotations = decode_all(stored["annotations"])
+    configs = [decode_all(config) for config in stored["configs"]]
     by_check: dict[tuple[str, str], list[list[Tensor | Operator]]] = {}
     for (table, _, _), found in nodes.at.items():
         by_check.setdefault((table, _check(found[0])), []).append(found)
@@ -86,7 +87,7 @@ def restore(graph: Graph, nodes: Nodes) -> None:
             if isinstance(node, Operator):
                 node.name = str(record["name"])
             node.origin = _origin(record.get("origin"), configs)
-            node.annotations = annotations.decode_all(record.get("annotations", {}))
+            node.annotations = decode_all(record.get("annotations", {}))
 
 
 def _origin(stored: Any, configs: Sequence[Mapping[str, Any]]) -> Origin | None:

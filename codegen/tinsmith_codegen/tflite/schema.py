@@ -39,10 +39,18 @@ def snake_case(name: str) -> str:
 
 _SHARED_OPTIONS = {
     "Pool2D": ("AVERAGE_POOL_2D", "MAX_POOL_2D", "L2_POOL_2D"),
-    "Reducer": ("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD", "REDUCE_ANY", "REDUCE_ALL"),
+    "Reducer": (
+        "MEAN",
+        "SUM",
+        "REDUCE_MAX",
+        "REDUCE_MIN",
+        "REDUCE_PROD",
+        "REDUCE_ANY",
+        "REDUCE_ALL",
+    ),
     "L2Norm": ("L2_NORMALIZATION",),
     "Conv3D": ("CONV_3D_TRANSPOSE",),
-}  # fmt: skip
+}
 
 
 def options_class(kind: str) -> Any:

@@ -64,7 +64,7 @@ class Board:
 
     @property
     def flash_for_model(self) -> int | None:
-        return self.flash and self.flash.size - SERVER_FLASH_BYTES
+        return self.flash.size - SERVER_FLASH_BYTES if self.flash else None
 
     @property
     def status(self) -> str:
@@ -91,7 +91,8 @@ def find(name: str | os.PathLike[str]) -> Board:
         return builtin_boards()[text.lower()]
     if path.suffix.lower() != ".toml":
         raise Error(
-            f"there is no board {text!r}. {suggestion(text, builtin_boards())} `tinsmith boards` lists them."
+            f"there is no board {text!r}. "
+            f"{suggestion(text, builtin_boards())} `tinsmith boards` lists them."
         )
     try:
         return _parse(path.stem, path.read_text("utf-8-sig"))

@@ -66,7 +66,7 @@ class ProcessChannel(Channel):
     ) -> None:
         """`resources` are released with it."""
         self.name, self._resources = name, resources or contextlib.ExitStack()
-        self._log = self._resources.enter_context(tempfile.TemporaryFile())
+        self._log = self._resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         try:
             pipe = subprocess.PIPE
             self._process = subprocess.Popen(
@@ -90,7 +90,8 @@ class ProcessChannel(Channel):
         self._log.seek(0)
         printed = " ".join(self._log.read(400).decode(errors="replace").split())
         return Error(
-            f"the connection to {self.name} was lost ({printed or 'it ended'}). Check it, and flash it again."
+            f"the connection to {self.name} was lost ({printed or 'it ended'}). "
+            "Check it, and flash it again."
         )
 
     def send(self, data: bytes) -> None:

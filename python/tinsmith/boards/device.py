@@ -69,7 +69,8 @@ class Device(Model):
         if identity != build_id(self._build):
             held = payload[_GREETING.size :][:64].decode(errors="replace")
             raise CheckFailed(
-                f"{self.description} holds another build ({held!r}). Flash this one, with the same options."
+                f"{self.description} holds another build ({held!r}). "
+                "Flash this one, with the same options."
             )
         if self._room < 32 or not self.tick_hz:
             raise self._malformed()
@@ -147,7 +148,8 @@ class Device(Model):
                 self._connect()
                 if lost_state:
                     raise Error(
-                        f"{self.description} was reset, and its state is lost. Start the sequence again."
+                        f"{self.description} was reset, and its state is lost. "
+                        "Start the sequence again."
                     ) from None
             else:
                 self._has_history = True

@@ -67,5 +67,6 @@ def copy_to(drive: Path, name: str, data: bytes, progress: Callable[[float], Non
         ) from error
     with contextlib.suppress(OSError):
         raise Error(
-            f"the board refused the firmware: {(drive / 'FAIL.TXT').read_text(errors='replace').strip()[:200]}"
+            "the board refused the firmware: "
+            f"{(drive / 'FAIL.TXT').read_text(errors='replace').strip()[:200]}"
         )

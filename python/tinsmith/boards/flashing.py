@@ -64,7 +64,8 @@ def plan(
         )
     if drive is not None and not drives.is_drive_of(board, drive):
         raise Error(
-            f"{drive} is not the drive of a {board.title}, so nothing was written. Check the path and --board."
+            f"{drive} is not the drive of a {board.title}, so nothing was written. "
+            "Check the path and --board."
         )
     found = [drive] if drive else drives.find_drives(board) if by_drive and not probe else []
     if found or (by_drive and not probe and (dry_run or "pyocd" not in board.methods)):
@@ -86,7 +87,10 @@ def plan(
             f"copy {name} to {place}",
             lambda progress: drives.copy_to(place, name, linked.files[name], progress),
         )
-    action = f"write {len(linked.image):,} bytes to the {board.pyocd_target} with pyOCD, and read them back"
+    action = (
+        f"write {len(linked.image):,} bytes to the {board.pyocd_target} with pyOCD, and read them "
+        "back"
+    )
     if dry_run:
         return Flashing(action, lambda _: None)
     try:

@@ -81,7 +81,8 @@ class Link:
                 return reply
             wait = min(1.5 * wait, max(_LONGEST_WAIT, wait))
         raise Error(
-            f"{self.channel.name} did not answer within {seconds:.3g} s. Check that it is connected "
+            f"{self.channel.name} did not answer within {seconds:.3g} s. "
+            "Check that it is connected "
             "and holds Tinsmith's firmware, and reset it."
         )
 
@@ -94,7 +95,8 @@ class Link:
                 if code & _IS_REPLY and (session, sequence) == (self._session, self._sequence):
                     if version != VERSION:
                         raise Error(
-                            f"{self.channel.name} speaks protocol {version}, and this Tinsmith {VERSION}. Flash it again."
+                            f"{self.channel.name} speaks protocol {version}, and this Tinsmith "
+                            f"{VERSION}. Flash it again."
                         )
                     return code ^ _IS_REPLY, frame[_HEADER.size :]
         return None

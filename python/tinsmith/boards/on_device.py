@@ -51,7 +51,13 @@ def measure(
     )
 
 
-def verify(build: Build, connection: Connection, cases: Sequence[Case], toolchain: str | None, **options: Any) -> Verdict:
+def verify(
+    build: Build,
+    connection: Connection,
+    cases: Sequence[Case],
+    toolchain: str | None,
+    **options: Any,
+) -> Verdict:
     """The outputs are the board's own. Inner tensors, for which it has no room, are emulated."""
     verdict = verification.verify(
         build,
@@ -68,21 +74,32 @@ def verify(build: Build, connection: Connection, cases: Sequence[Case], toolchai
     history = cases[last if options.get("reset_between") else 0 : last + 1]
     try:
         twin = replace(build, board=_emulated_twin(build))
-        with Connection(emulate=True).open(twin, toolchain) as ours, connection.open(build, toolchain) as theirs:
+        with (
+            Connection(emulate=True).open(twin, toolchain) as ours,
+            connection.open(build, toolchain) as theirs,
+        ):
             layer = _first_divergent_layer(build, (ours, theirs), history)
     except Error as error:
-        return replace(verdict, notes=[*verdict.notes, f"the first wrong layer was not found: {error}"])
+        return replace(
+            verdict, notes=[*verdict.notes, f"the first wrong layer was not found: {error}"]
+        )
     if layer is None:
         return verdict
     detail = f"the board first departs from its emulator here. At the output, {first.detail}"
-    return replace(verdict, differences=[replace(first, layer=layer, detail=detail), *verdict.differences[1:]])
+    return replace(
+        verdict, differences=[replace(first, layer=layer, detail=detail), *verdict.differences[1:]]
+    )
 
 
 def _emulated_twin(build: Build) -> Board:
     """A roomy board in QEMU that runs the same code. A Cortex-M3 runs that of an M0+."""
     core = {"cortex-m0plus": "cortex-m3"}.get(build.report.target, build.report.target)
     assert build.board is not None
-    boards = (b for b in builtin_boards().values() if b.target == core and b.family_name in ("mps", "linux"))
+    boards = (
+        b
+        for b in builtin_boards().values()
+        if b.target == core and b.family_name in ("mps", "linux")
+    )
     return replace(next(boards, build.board), target=build.report.target)
 
 

@@ -42,7 +42,8 @@ def _check_chip(board: Board, chip: Any) -> None:
         is_right = f"{chip.read32(_NRF52_PART):x}" in board.pyocd_target
     if not is_right:
         raise Error(
-            f"the attached chip is not that of {board.name}, so nothing was written. Name the board that it is."
+            f"the attached chip is not that of {board.name}, so nothing was written. "
+            "Name the board that it is."
         )
 
 
@@ -66,7 +67,8 @@ def program(linked: Firmware, probe: Any, progress: Callable[[float], None]) -> 
                 != linked.image
             ):
                 raise CheckFailed(
-                    "the flash does not read back as it was written. Check the board's power, and retry."
+                    "the flash does not read back as it was written. "
+                    "Check the board's power, and retry."
                 )
             chip.reset()
     except errors.TargetSupportError as error:

@@ -29,7 +29,8 @@ _MACHINES = {"arm1176": "arm|aarch64", "cortex-a7": "armv[78]|aarch64"}
 def _ssh(host: str, command: str) -> list[str]:
     if not re.fullmatch(r"(\w[\w.+-]*@)?[\w:][\w.:%-]*", host, re.ASCII):
         raise Error(
-            f"{host!r} is not a host. Give NAME or USER@NAME, and any port or key in your ssh settings."
+            f"{host!r} is not a host. "
+            "Give NAME or USER@NAME, and any port or key in your ssh settings."
         )
     return ["ssh", "-T", *_OPTIONS, "--", host, command]
 
@@ -50,7 +51,8 @@ def _run(command: Sequence[str], host: str) -> str:
     if done.returncode:
         cause = " ".join(done.stderr.split())[-300:] or "the connection was dropped"
         raise Error(
-            f"{command[0]} to {host} failed ({cause}). The program on it is unchanged. Check that `ssh {host}` works."
+            f"{command[0]} to {host} failed ({cause}). The program on it is unchanged. "
+            f"Check that `ssh {host}` works."
         )
     return done.stdout.strip()
 
@@ -60,7 +62,8 @@ def install(linked: Firmware, host: str) -> None:
     machine = _run(_ssh(host, f"mkdir -p {FOLDER} && uname -m"), host).splitlines()[-1:]
     if not re.match(_MACHINES.get(linked.board.target, "aarch64|arm64"), "".join(machine)):
         raise Error(
-            f"{host} is {''.join(machine)!r}, which cannot run code for {linked.board.name}. Name the board that it is."
+            f"{host} is {''.join(machine)!r}, which cannot run code for {linked.board.name}. "
+            "Name the board that it is."
         )
     final = f"{FOLDER}/{linked.name}"
     partial = f"{final}.{secrets.token_hex(4)}.part"
@@ -76,7 +79,8 @@ def install(linked: Firmware, host: str) -> None:
     _run(
         _ssh(
             host,
-            f"{is_whole} && chmod 755 {partial} && mv -f {partial} {final} || (rm -f {partial}; echo the copy did not arrive whole >&2; exit 1)",
+            f"{is_whole} && chmod 755 {partial} && mv -f {partial} {final} || (rm -f {partial}; "
+            "echo the copy did not arrive whole >&2; exit 1)",
         ),
         host,
     )

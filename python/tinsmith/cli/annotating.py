@@ -21,7 +21,10 @@ def _value(text: str) -> Any:
         try:
             return Path(text[1:]).read_bytes()
         except OSError as error:
-            raise Error(f"cannot read {text[1:]}: {error.strerror}. For text that starts with @, write it in double quotes.") from error
+            raise Error(
+                f"cannot read {text[1:]}: {error.strerror}. "
+                "For text that starts with @, write it in double quotes."
+            ) from error
     try:
         return json.loads(text)
     except (ValueError, RecursionError):
@@ -59,11 +62,19 @@ def annotate(
     if tensor is not None and operator is not None:
         raise Error("give --tensor or --operator, not both")
     graph = sources.load(model)
-    chosen = graph.tensor(tensor) if tensor is not None else graph.operator(operator) if operator is not None else graph
+    chosen = (
+        graph.tensor(tensor)
+        if tensor is not None
+        else graph.operator(operator)
+        if operator is not None
+        else graph
+    )
     _change(chosen.annotations, settings, removals)
     if settings or removals or output:
         if output is None and not _is_tflite(model):
-            raise Error(f"annotations are stored in a .tflite file, which {model} is not. Name one with -o.")
+            raise Error(
+                f"annotations are stored in a .tflite file, which {model} is not. Name one with -o."
+            )
         graph.save(output or model)
     nodes: list[tuple[str, str, Any]] = [("graph", graph.name, graph)]
     nodes += [("tensor", found.name, found) for found in graph.tensors()]
@@ -78,6 +89,9 @@ def annotate(
         terminal.print_json({"annotations": rows})
     elif rows:
         shown = (json.dumps(row["value"], ensure_ascii=False)[:_LONGEST_SHOWN] for row in rows)
-        terminal.table(("On", "Name", "Key", "Value"), ((r["on"], r["name"], r["key"], value) for r, value in zip(rows, shown, strict=True)))
+        terminal.table(
+            ("On", "Name", "Key", "Value"),
+            ((r["on"], r["name"], r["key"], value) for r, value in zip(rows, shown, strict=True)),
+        )
     else:
         terminal.say("There are no annotations. Add one with --set KEY=VALUE.")

@@ -27,7 +27,12 @@ from tinsmith.cli.options import (
 )
 
 _INTERNAL_FAULT = 3
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]})
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 
 
 def main() -> None:
@@ -39,13 +44,22 @@ def main() -> None:
 def _verb(function: Callable[..., None]) -> Callable[..., None]:
     """Registers a verb. A parameter that is a dataclass stands for all its fields."""
     own = inspect.signature(function).parameters.values()
-    groups = {p.name: p.annotation for p in own if dataclasses.is_dataclass(p.annotation)}
+    groups: dict[str, Any] = {
+        p.name: p.annotation for p in own if dataclasses.is_dataclass(p.annotation)
+    }
     fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
-    flat = [part.replace(kind=part.KEYWORD_ONLY) for p in own for part in (fields[p.name].values() if p.name in groups else [p])]
+    flat = [
+        part.replace(kind=part.KEYWORD_ONLY)
+        for p in own
+        for part in (fields[p.name].values() if p.name in groups else [p])
+    ]
 
     @functools.wraps(function)
     def command(**values: Any) -> None:
-        grouped = {name: group(**{field: values.pop(field) for field in fields[name]}) for name, group in groups.items()}
+        grouped = {
+            name: group(**{field: values.pop(field) for field in fields[name]})
+            for name, group in groups.items()
+        }
         try:
             function(**grouped, **values)
         except (BrokenPipeError, typer.Exit, typer.Abort):
@@ -64,7 +78,10 @@ def _explain(error: Exception, as_json: bool) -> int:
     if isinstance(error, tinsmith.Error):
         message, status = str(error), error.exit_status
     elif isinstance(error, MemoryError):
-        message, status = "this machine ran out of memory. Use smaller shapes, or a larger machine.", 2
+        message, status = (
+            "this machine ran out of memory. Use smaller shapes, or a larger machine.",
+            2,
+        )
     else:
         remedy = "Please report it, with what TINSMITH_TRACEBACK=1 prints."
         message, status = f"a fault in Tinsmith ({error!r}). {remedy}", _INTERNAL_FAULT
@@ -81,7 +98,11 @@ def _version(is_asked: bool) -> None:
 
 
 @app.callback()
-def _top(version: Annotated[bool, Option("--version", callback=_version, is_eager=True, help="Print the version.")] = False) -> None:
+def _top(
+    version: Annotated[
+        bool, Option("--version", callback=_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
     """Compiles a trained model into exact, fast, plain C for one processor."""
 
 
@@ -104,9 +125,15 @@ def compile_(
     source: ModelOptions,
     options: BuildOptions,
     reading: InputOptions,
-    output: Annotated[Path | None, Option("--output", "-o", metavar="DIR", help="By default, build/NAME.")] = None,
-    format: Annotated[str, Option(metavar="FORMAT", help="c, firmware, cmake, arduino, zephyr or java.")] = "c",
-    main: Annotated[Path | None, Option(metavar="FILE.c", help="The firmware's main program.")] = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="DIR", help="By default, build/NAME.")
+    ] = None,
+    format: Annotated[
+        str, Option(metavar="FORMAT", help="c, firmware, cmake, arduino, zephyr or java.")
+    ] = "c",
+    main: Annotated[
+        Path | None, Option(metavar="FILE.c", help="The firmware's main program.")
+    ] = None,
     report: ReportFile = None,
     as_json: Json = False,
 ) -> None:
@@ -119,14 +146,24 @@ def compile_(
 @_verb
 def run(
     source: ModelOptions,
-    inputs: Annotated[list[str], Argument(metavar="INPUT...", help="Files, folders or NAME=FILE.", show_default=False)],
+    inputs: Annotated[
+        list[str],
+        Argument(metavar="INPUT...", help="Files, folders or NAME=FILE.", show_default=False),
+    ],
     options: BuildOptions,
     device: DeviceOptions,
     reading: InputOptions,
-    labels: Annotated[str | None, Option(metavar="FILE", help="Class names: a file, or a,b,c.")] = None,
+    labels: Annotated[
+        str | None, Option(metavar="FILE", help="Class names: a file, or a,b,c.")
+    ] = None,
     top: Annotated[int, Option(min=1, metavar="N", help="How many classes to show.")] = 3,
-    threshold: Annotated[float, Option(metavar="SCORE", help="The least score of a detection.")] = 0.5,
-    output: Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="Save as .npz, .npy, or a picture.")] = None,
+    threshold: Annotated[
+        float, Option(metavar="SCORE", help="The least score of a detection.")
+    ] = 0.5,
+    output: Annotated[
+        Path | None,
+        Option("--output", "-o", metavar="FILE", help="Save as .npz, .npy, or a picture."),
+    ] = None,
     reset: Annotated[bool, Option("--reset", help="Reset the state before each input.")] = False,
     as_json: Json = False,
 ) -> None:
@@ -144,8 +181,12 @@ def verify(
     device: DeviceOptions,
     reading: InputOptions,
     inputs: Inputs = None,
-    expect: Annotated[Path | None, Option(metavar="FILE.npz", help="Inputs with their right outputs.")] = None,
-    reference: Annotated[str | None, Option(metavar="NAME", help="tflite-micro, litert or tflite-runtime.")] = None,
+    expect: Annotated[
+        Path | None, Option(metavar="FILE.npz", help="Inputs with their right outputs.")
+    ] = None,
+    reference: Annotated[
+        str | None, Option(metavar="NAME", help="tflite-micro, litert or tflite-runtime.")
+    ] = None,
     count: Annotated[int, Option(min=1, metavar="N", help="How many random inputs.")] = 4,
     seed: Annotated[int, Option(min=0, metavar="N", help="Of the random inputs.")] = 0,
     reset: Annotated[bool, Option("--reset", help="Reset the state before each input.")] = False,
@@ -165,7 +206,9 @@ def bench(
     device: DeviceOptions,
     reading: InputOptions,
     inputs: Inputs = None,
-    tradeoff: Annotated[bool, Option("--tradeoff", help="Show the choices between RAM and cycles.")] = False,
+    tradeoff: Annotated[
+        bool, Option("--tradeoff", help="Show the choices between RAM and cycles.")
+    ] = False,
     report: ReportFile = None,
     as_json: Json = False,
 ) -> None:
@@ -184,16 +227,22 @@ def flash(
     options: BuildOptions,
     device: DeviceOptions,
     reading: InputOptions,
-    drive: Annotated[Path | None, Option(metavar="DIR", help="The drive that the board shows.")] = None,
+    drive: Annotated[
+        Path | None, Option(metavar="DIR", help="The drive that the board shows.")
+    ] = None,
     probe: Annotated[str | None, Option(metavar="ID", help="The debug probe.")] = None,
-    main: Annotated[Path | None, Option(metavar="FILE.c", help="The firmware's main program.")] = None,
+    main: Annotated[
+        Path | None, Option(metavar="FILE.c", help="The firmware's main program.")
+    ] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Say what would be done.")] = False,
     as_json: Json = False,
 ) -> None:
     """Put the model on a board, and with --port or --host check its answers."""
     from tinsmith.cli import flashing
 
-    flashing.flash(source, options, device, reading, flashing.Route(drive, probe, main, dry_run), as_json)
+    flashing.flash(
+        source, options, device, reading, flashing.Route(drive, probe, main, dry_run), as_json
+    )
 
 
 @_verb
@@ -201,9 +250,14 @@ def annotate(
     model: Annotated[Path, Argument(metavar="MODEL", show_default=False)],
     tensor: Annotated[str | None, Option(metavar="NAME", help="Work on this tensor.")] = None,
     operator: Annotated[str | None, Option(metavar="NAME", help="Work on this operator.")] = None,
-    set_: Annotated[Texts, Option("--set", metavar="KEY=VALUE", help="JSON, text, or @FILE for bytes.")] = None,
+    set_: Annotated[
+        Texts, Option("--set", metavar="KEY=VALUE", help="JSON, text, or @FILE for bytes.")
+    ] = None,
     remove: Annotated[Texts, Option(metavar="KEY", help="Remove this annotation.")] = None,
-    output: Annotated[Path | None, Option("--output", "-o", metavar="FILE.tflite", help="By default, the model itself.")] = None,
+    output: Annotated[
+        Path | None,
+        Option("--output", "-o", metavar="FILE.tflite", help="By default, the model itself."),
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """List, set and remove a model's annotations."""
@@ -216,7 +270,9 @@ def annotate(
 def plugin(
     source: ModelOptions,
     operator: Annotated[str, Option(metavar="KIND", help="The operator, as errors name it.")],
-    output: Annotated[Path | None, Option("--output", "-o", metavar="FILE.py", help="By default, KIND_plugin.py.")] = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="FILE.py", help="By default, KIND_plugin.py.")
+    ] = None,
 ) -> None:
     """Write a starter plugin for one of the model's operators."""
     from tinsmith.cli import compiling
@@ -228,7 +284,9 @@ def plugin(
 def boards(
     options: BuildOptions,
     model: Annotated[Path | None, Argument(metavar="[MODEL]", show_default=False)] = None,
-    plugin: Annotated[Texts, Option(metavar="FILE", help="A Python file that declares operators.")] = None,
+    plugin: Annotated[
+        Texts, Option(metavar="FILE", help="A Python file that declares operators.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """List the boards, and which of them a model fits."""

@@ -25,13 +25,19 @@ def preprocessing(reading: InputOptions) -> Preprocessing:
     try:
         mean, std = (tuple(map(float, _split(text))) for text in (reading.mean, reading.std))
     except ValueError:
-        raise Error("--mean and --std take numbers with commas between them, as 123.7,116.3,103.5") from None
+        raise Error(
+            "--mean and --std take numbers with commas between them, as 123.7,116.3,103.5"
+        ) from None
     parsed: dict[str, Any] = {"mean": mean, "std": std, "columns": _split(reading.columns)}
     return Preprocessing(**{**vars(reading), **parsed})
 
 
 def load(source: ModelOptions, reading: InputOptions | None = None) -> Graph:
-    data = Dataset(tuple(source.calibrate), preprocessing(reading or InputOptions())) if source.calibrate else None
+    data = (
+        Dataset(tuple(source.calibrate), preprocessing(reading or InputOptions()))
+        if source.calibrate
+        else None
+    )
     with terminal.working(f"Reading {source.model}"):
         graph = sources.load(
             source.model,
@@ -52,7 +58,9 @@ def _shapes(option: str, texts: Sequence[str] | None, graph: Graph) -> dict[str,
     names, shapes = graph.signatures[0].input_names, {}
     for text in texts or ():
         name, _, sizes = text.rpartition("=")
-        if not re.fullmatch(r"(?ia)\d{1,10}( ?[x×,] ?\d{1,10})*", sizes.strip("[]() ")) or not (name or len(names) == 1):
+        if not re.fullmatch(r"(?ia)\d{1,10}( ?[x×,] ?\d{1,10})*", sizes.strip("[]() ")) or not (
+            name or len(names) == 1
+        ):
             example = f"{names[0] if names else 'NAME'}=1x96x96x3"
             raise Error(f"{option} is {text!r}. Give an input's name and its shape, as {example}.")
         shapes[name or names[0]] = tuple(map(int, re.findall(r"\d+", sizes)))
@@ -79,11 +87,15 @@ def connection(device: DeviceOptions) -> Connection:
     return Connection(device.port, device.host, device.emulate)
 
 
-def samples(built: Build, inputs: Sequence[str], reading: InputOptions, is_quiet: bool) -> list[Sample]:
+def samples(
+    built: Build, inputs: Sequence[str], reading: InputOptions, is_quiet: bool
+) -> list[Sample]:
     """All are read before any is run, so that a bad file is found at once."""
     specs = port_specs(built.interface.entry_points[0].inputs, read_metadata(built.graph))
     found = list(read_samples(inputs, specs, preprocessing(reading)))
     terminal.warn(dict.fromkeys(warning for sample in found for warning in sample.warnings))
-    for note in () if is_quiet else dict.fromkeys(note for sample in found for note in sample.notes):
+    for note in (
+        () if is_quiet else dict.fromkeys(note for sample in found for note in sample.notes)
+    ):
         terminal.say(f"Input: {note}", "dim")
     return found

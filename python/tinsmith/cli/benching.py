@@ -20,7 +20,16 @@ def _show(measured: Measurement) -> None:
     shares = measured.steps[units[-1]]
     total = sum(shares) or 1
     terminal.table(
-        ("Layer", "Kernel", "Output", ">MACs", *(f">{unit.replace('_', ' ').capitalize()}" for unit in units), ">Share", ">Live RAM", ">Constants"),
+        (
+            "Layer",
+            "Kernel",
+            "Output",
+            ">MACs",
+            *(f">{unit.replace('_', ' ').capitalize()}" for unit in units),
+            ">Share",
+            ">Live RAM",
+            ">Constants",
+        ),
         (
             (
                 step.layer,
@@ -36,12 +45,19 @@ def _show(measured: Measurement) -> None:
         ),
     )
     terminal.say()
-    figures = ", ".join(f"{value / 1000:,.1f} µs" if unit == "ns" else f"{value:,} {unit.replace('_', ' ')}" for unit, value in measured.totals.items())
+    figures = ", ".join(
+        f"{value / 1000:,.1f} µs" if unit == "ns" else f"{value:,} {unit.replace('_', ' ')}"
+        for unit, value in measured.totals.items()
+    )
     terminal.say(f"Call   {figures}, on {measured.ran_on}", "bold")
     show_sizes(report, measured.stack_is_measured)
     if loops := [step.hot_loop_bytes for step in report.steps if step.hot_loop_bytes]:
         read = sum(step.flash_bytes_read for step in report.steps)
-        terminal.say(f"Reads  {read:,} bytes of constants a call. The largest hot loop is {max(loops):,} bytes.", "dim")
+        terminal.say(
+            f"Reads  {read:,} bytes of constants a call. "
+            f"The largest hot loop is {max(loops):,} bytes.",
+            "dim",
+        )
 
 
 def bench(
@@ -55,11 +71,17 @@ def bench(
 ) -> None:
     html_report.check_path(page)
     build, connection = arguments.build(source, options, reading), arguments.connection(device)
-    arrays = arguments.samples(build, inputs, reading, as_json)[0].arrays if inputs else next(generated_cases(build.interface, 1)).inputs
+    arrays = (
+        arguments.samples(build, inputs, reading, as_json)[0].arrays
+        if inputs
+        else next(generated_cases(build.interface, 1)).inputs
+    )
     with terminal.working("Measuring"):
         if connection:
             with connection.open(build, options.toolchain) as board:
-                measured = on_device.measure(build, board, arrays, options.toolchain, connection.emulate)
+                measured = on_device.measure(
+                    build, board, arrays, options.toolchain, connection.emulate
+                )
         else:
             measured = measurement.measure(build, arrays, toolchain=options.toolchain)
     terminal.warn(measured.report.warnings[len(build.report.warnings) :])
@@ -71,17 +93,32 @@ def bench(
         _show(measured)
 
 
-def tradeoff(source: ModelOptions, options: BuildOptions, reading: InputOptions, as_json: bool) -> None:
+def tradeoff(
+    source: ModelOptions, options: BuildOptions, reading: InputOptions, as_json: bool
+) -> None:
     graph = arguments.load(source, reading)
     with terminal.working("Planning"):
-        reports = compiler.tradeoff(graph, api.build_options(graph, **arguments.keywords(options, graph)))
+        reports = compiler.tradeoff(
+            graph, api.build_options(graph, **arguments.keywords(options, graph))
+        )
     if as_json:
         keys = ("ram_bytes", "flash_bytes", "estimated_cycles", "peak_layer")
-        terminal.print_json({"tradeoff": [{key: getattr(report, key) for key in keys} for report in reports]})
+        terminal.print_json(
+            {"tradeoff": [{key: getattr(report, key) for key in keys} for report in reports]}
+        )
         return
     fastest = min(report.estimated_cycles for report in reports) or 1
     terminal.table(
         (">RAM", ">Flash", ">Cycles", ">Slower by", "Peak at"),
-        ((r.ram_bytes, r.flash_bytes, r.estimated_cycles, f"{r.estimated_cycles / fastest - 1:.1%}", r.peak_layer) for r in reports),
+        (
+            (
+                r.ram_bytes,
+                r.flash_bytes,
+                r.estimated_cycles,
+                f"{r.estimated_cycles / fastest - 1:.1%}",
+                r.peak_layer,
+            )
+            for r in reports
+        ),
     )
     terminal.say("These are the compiler's estimates. Choose a row with --ram.", "dim")

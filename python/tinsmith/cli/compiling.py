@@ -16,11 +16,21 @@ from tinsmith_codegen.report import Report
 def show_sizes(report: Report, stack_is_measured: bool = False) -> None:
     stack = f"stack {report.stack_bytes:,} ({'measured' if stack_is_measured else 'estimated'})"
     linked = "estimated" if report.sizes_from == "estimate" else f"linked with {report.sizes_from}"
-    terminal.say(f"RAM    {report.ram_bytes:,} bytes: arena {report.arena_bytes:,}, state {report.state_bytes:,}, {stack}")
-    terminal.say(f"Flash  {report.flash_bytes:,} bytes: constants {report.constant_bytes:,}, code {report.code_bytes:,} ({linked})")
+    terminal.say(
+        f"RAM    {report.ram_bytes:,} bytes: arena {report.arena_bytes:,}, state "
+        f"{report.state_bytes:,}, {stack}"
+    )
+    terminal.say(
+        f"Flash  {report.flash_bytes:,} bytes: constants {report.constant_bytes:,}, code "
+        f"{report.code_bytes:,} ({linked})"
+    )
     if report.peak_layer:
         tensors = ", ".join(report.peak_tensors[:3])
-        terminal.say(f"Peak   at {report.peak_layer}, with {tensors}. The arena's lower bound is {report.arena_lower_bound:,}.", "dim")
+        terminal.say(
+            f"Peak   at {report.peak_layer}, with {tensors}. "
+            f"The arena's lower bound is {report.arena_lower_bound:,}.",
+            "dim",
+        )
 
 
 def compile(
@@ -43,7 +53,11 @@ def compile(
     if as_json:
         terminal.print_json({**build.report.to_json(), "files": written})
         return
-    terminal.say(f"Compiled {build.interface.name} for {build.report.target} into {folder} ({len(written)} files).", "green")
+    terminal.say(
+        f"Compiled {build.interface.name} for {build.report.target} into {folder} ({len(written)} "
+        "files).",
+        "green",
+    )
     show_sizes(build.report)
 
 
@@ -54,4 +68,6 @@ def starter_plugin(source: ModelOptions, kind: str, output: Path | None) -> None
         raise Error(f"{path} exists already. Name another file with -o.")
     files.write_file(path, text)
     terminal.say(f"Wrote {path}. Fill it in, then run:")
-    terminal.say(f"  {shlex.join(['tinsmith', 'verify', str(source.model), '--plugin', str(path)])}")
+    terminal.say(
+        f"  {shlex.join(['tinsmith', 'verify', str(source.model), '--plugin', str(path)])}"
+    )

@@ -51,14 +51,27 @@ def _checks() -> Iterator[_Check]:
             yield _Check(name, purpose, None, f"pip install 'tinsmith[{extra}]'")
     for name, purpose, package in _PROGRAMS:
         path = shutil.which(name)
-        yield _Check(name, purpose, path, None if path else f"Install it. On Debian: apt install {package}")
+        yield _Check(
+            name, purpose, path, None if path else f"Install it. On Debian: apt install {package}"
+        )
 
 
 def doctor(as_json: bool) -> None:
     checks = list(_checks())
-    about = {"version": tinsmith.__version__, "python": platform.python_version(), "host": host_target().name, "cache": cache.folder()}
+    about = {
+        "version": tinsmith.__version__,
+        "python": platform.python_version(),
+        "host": host_target().name,
+        "cache": cache.folder(),
+    }
     if as_json:
         terminal.print_json({**about, "checks": [*map(asdict, checks)]})
         return
-    terminal.say("Tinsmith {version} on Python {python}. The host is {host}, and builds are cached in {cache}.".format(**about))
-    terminal.table(("Tool", "For", "Found"), ((c.name, c.needed_for, c.found or f"missing. {c.remedy}") for c in checks))
+    terminal.say(
+        "Tinsmith {version} on Python {python}. "
+        "The host is {host}, and builds are cached in {cache}.".format(**about)
+    )
+    terminal.table(
+        ("Tool", "For", "Found"),
+        ((c.name, c.needed_for, c.found or f"missing. {c.remedy}") for c in checks),
+    )

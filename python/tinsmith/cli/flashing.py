@@ -20,7 +20,14 @@ class Route:
     dry_run: bool
 
 
-def flash(source: ModelOptions, options: BuildOptions, device: DeviceOptions, reading: InputOptions, route: Route, as_json: bool) -> None:
+def flash(
+    source: ModelOptions,
+    options: BuildOptions,
+    device: DeviceOptions,
+    reading: InputOptions,
+    route: Route,
+    as_json: bool,
+) -> None:
     if options.board is None:
         raise Error("name the board with --board. `tinsmith boards` lists them.")
     if device.emulate:
@@ -28,7 +35,14 @@ def flash(source: ModelOptions, options: BuildOptions, device: DeviceOptions, re
     build, connection = arguments.build(source, options, reading), arguments.connection(device)
     with terminal.working("Linking"):
         linked = firmware.link(build, route.main, options.toolchain)
-    plan = flashing.plan(linked, drive=route.drive, probe=route.probe, host=device.host, dry_run=route.dry_run, ask=terminal.choose)
+    plan = flashing.plan(
+        linked,
+        drive=route.drive,
+        probe=route.probe,
+        host=device.host,
+        dry_run=route.dry_run,
+        ask=terminal.choose,
+    )
     verdict = None
     if not route.dry_run:
         with terminal.working("Flashing") as progress:
@@ -40,10 +54,19 @@ def flash(source: ModelOptions, options: BuildOptions, device: DeviceOptions, re
         cases = list(generated_cases(build.interface, 2, extremes=False))
         verdict = verifying.check(build, cases, connection, options.toolchain, verifying.Plan())
     if as_json:
-        terminal.print_json({"board": linked.board.name, "action": plan.description, "flashed": not route.dry_run, "verify": verdict and verdict.to_json()})
+        terminal.print_json(
+            {
+                "board": linked.board.name,
+                "action": plan.description,
+                "flashed": not route.dry_run,
+                "verify": verdict and verdict.to_json(),
+            }
+        )
     elif verdict:
         verifying.show(verdict)
     elif is_served:
-        terminal.say("To check its answers, run `tinsmith verify` with the same options and --port.")
+        terminal.say(
+            "To check its answers, run `tinsmith verify` with the same options and --port."
+        )
     if verdict and not verdict.passed:
         raise SystemExit(CheckFailed.exit_status)

@@ -37,7 +37,12 @@ def _described(graph: Graph) -> dict[str, Any]:
         {"layer": op.layer, "kind": op.kind, "outputs": [_tensor(t.name, t) for t in op.outputs]}
         for op in graph.operators()
     ]
-    return {"name": graph.name, **{key: signatures[0][key] for key in ("inputs", "outputs")}, "signatures": signatures, "layers": layers}
+    return {
+        "name": graph.name,
+        **{key: signatures[0][key] for key in ("inputs", "outputs")},
+        "signatures": signatures,
+        "layers": layers,
+    }
 
 
 def _shape(tensor: Tensor) -> str:
@@ -47,11 +52,18 @@ def _shape(tensor: Tensor) -> str:
 
 def _show(graph: Graph) -> None:
     for signature in graph.signatures:
-        terminal.say(f"{graph.name}, signature {signature.name}" if signature.declared else graph.name, "bold")
+        terminal.say(
+            f"{graph.name}, signature {signature.name}" if signature.declared else graph.name,
+            "bold",
+        )
         sides = (("input", signature.inputs), ("output", signature.outputs))
         terminal.table(
             ("", "Name", "Type", "Shape", "Quantisation"),
-            ((side, name, t.dtype, _shape(t), t.quantization) for side, ports in sides for name, t in ports.items()),
+            (
+                (side, name, t.dtype, _shape(t), t.quantization)
+                for side, ports in sides
+                for name, t in ports.items()
+            ),
         )
         terminal.say()
     terminal.table(
@@ -68,7 +80,9 @@ def _show(graph: Graph) -> None:
     )
 
 
-def inspect(source: ModelOptions, options: BuildOptions, reading: InputOptions, as_text: bool, as_json: bool) -> None:
+def inspect(
+    source: ModelOptions, options: BuildOptions, reading: InputOptions, as_text: bool, as_json: bool
+) -> None:
     graph = arguments.load(source, reading)
     checked = api.build_options(graph, **arguments.keywords(options, graph))
     analysed, problems = compiler.analyse(graph, checked)

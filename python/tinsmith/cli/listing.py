@@ -39,20 +39,31 @@ class _Fitting:
     """Boards with one core share a build, as long as it fits them."""
 
     def __init__(self, graph: Graph, options: BuildOptions) -> None:
-        self._graph, self._keywords = graph, arguments.keywords(replace(options, board=None, target=None), graph)
+        self._graph, self._keywords = (
+            graph,
+            arguments.keywords(replace(options, board=None, target=None), graph),
+        )
         self._unbounded = functools.cache(lambda target: self._report(target=target))
 
     def _report(self, **where: Any) -> Report:
-        return compiler.generate(self._graph, api.build_options(self._graph, **{**self._keywords, **where})).report
+        return compiler.generate(
+            self._graph, api.build_options(self._graph, **{**self._keywords, **where})
+        ).report
 
     def __call__(self, board: Board) -> dict[str, Any]:
         try:
             report = self._unbounded(board.target)
-            if report.ram_bytes > board.ram_for_model or report.flash_bytes > (board.flash_for_model or 2**32):
+            if report.ram_bytes > board.ram_for_model or report.flash_bytes > (
+                board.flash_for_model or 2**32
+            ):
                 report = self._report(board=board)
         except CheckFailed as error:
             return {"fits": False, "reason": str(error)}
-        return {"fits": True, "model_ram_bytes": report.ram_bytes, "model_flash_bytes": report.flash_bytes}
+        return {
+            "fits": True,
+            "model_ram_bytes": report.ram_bytes,
+            "model_flash_bytes": report.flash_bytes,
+        }
 
 
 def _fit_text(row: dict[str, Any]) -> str:
@@ -62,7 +73,11 @@ def _fit_text(row: dict[str, Any]) -> str:
 
 
 def boards(source: ModelOptions | None, options: BuildOptions, as_json: bool) -> None:
-    found = [find(options.board)] if options.board else [b for b in builtin_boards().values() if options.target in (None, b.target)]
+    found = (
+        [find(options.board)]
+        if options.board
+        else [b for b in builtin_boards().values() if options.target in (None, b.target)]
+    )
     rows = [*map(_described, found)]
     if source is not None:
         fitting = _Fitting(arguments.load(source), options)
@@ -74,9 +89,25 @@ def boards(source: ModelOptions | None, options: BuildOptions, as_json: bool) ->
         terminal.print_json({"boards": rows})
         return
     terminal.table(
-        ("Board", "Core", ">MHz", ">RAM", ">Flash", "Tested", "Fits (estimated)" if source else "Title"),
         (
-            (r["name"], r["target"], r["clock_hz"] and r["clock_hz"] // 10**6, _size(r["ram_bytes"]), _size(r["flash_bytes"]), r["status"], _fit_text(r) if source else r["title"])
+            "Board",
+            "Core",
+            ">MHz",
+            ">RAM",
+            ">Flash",
+            "Tested",
+            "Fits (estimated)" if source else "Title",
+        ),
+        (
+            (
+                r["name"],
+                r["target"],
+                r["clock_hz"] and r["clock_hz"] // 10**6,
+                _size(r["ram_bytes"]),
+                _size(r["flash_bytes"]),
+                r["status"],
+                _fit_text(r) if source else r["title"],
+            )
             for r in rows
         ),
     )

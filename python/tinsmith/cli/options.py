@@ -9,7 +9,9 @@ import typer
 
 def _group(panel: str) -> Any:
     def option(help: str, metavar: str | None = None, *names: str) -> Any:
-        return typer.Option(*names, help=help, metavar=metavar, rich_help_panel=panel, show_default=False)
+        return typer.Option(
+            *names, help=help, metavar=metavar, rich_help_panel=panel, show_default=False
+        )
 
     return option
 
@@ -17,20 +19,34 @@ def _group(panel: str) -> Any:
 _model, _build, _device, _input = map(_group, ("Model", "Build", "Device", "Input files"))
 Texts = list[str] | None
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
-ReportFile = Annotated[Path | None, typer.Option(metavar="FILE.html", help="Write a page about the build.")]
-Inputs = Annotated[Texts, typer.Argument(metavar="[INPUT]...", help="Files, folders or NAME=FILE.", show_default=False)]
+ReportFile = Annotated[
+    Path | None, typer.Option(metavar="FILE.html", help="Write a page about the build.")
+]
+Inputs = Annotated[
+    Texts,
+    typer.Argument(metavar="[INPUT]...", help="Files, folders or NAME=FILE.", show_default=False),
+]
 
 
 @dataclass(frozen=True)
 class ModelOptions:
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A .tflite file, a TensorFlow source or a C array.", show_default=False)]
+    model: Annotated[
+        Path,
+        typer.Argument(
+            metavar="MODEL",
+            help="A .tflite file, a TensorFlow source or a C array.",
+            show_default=False,
+        ),
+    ]
     feed: Annotated[Texts, _model("Make this tensor an input.", "NAME")] = None
     fetch: Annotated[Texts, _model("Make this tensor an output.", "NAME")] = None
     plugin: Annotated[Texts, _model("A Python file that declares operators.", "FILE")] = None
     signature: Annotated[str | None, _model("Keep this signature alone.", "NAME")] = None
     tags: Annotated[Texts, _model("A SavedModel's tags.", "TAG,...")] = None
     calibrate: Annotated[Texts, _model("Quantise to int8 on these typical inputs.", "DATA")] = None
-    allow_code: Annotated[bool, _model("Let a Keras model run the Python in it.", None, "--allow-code")] = False
+    allow_code: Annotated[
+        bool, _model("Let a Keras model run the Python in it.", None, "--allow-code")
+    ] = False
 
 
 @dataclass(frozen=True)
@@ -44,29 +60,45 @@ class BuildOptions:
     threads: Annotated[int, _build("Split rows over this many threads.", "N")] = 1
     shape: Annotated[Texts, _build("Fix an input's open shape.", "NAME=1x96x96x3")] = None
     max_shape: Annotated[Texts, _build("Let an input vary up to this shape.", "NAME=8x6x4")] = None
-    max_items: Annotated[int | None, _build("The capacity of lists that have no other bound.", "N")] = None
-    max_iterations: Annotated[int | None, _build("Stop any loop after this many turns.", "N")] = None
-    weights_section: Annotated[str | None, _build("The linker section for constants.", "NAME")] = None
+    max_items: Annotated[
+        int | None, _build("The capacity of lists that have no other bound.", "N")
+    ] = None
+    max_iterations: Annotated[int | None, _build("Stop any loop after this many turns.", "N")] = (
+        None
+    )
+    weights_section: Annotated[str | None, _build("The linker section for constants.", "NAME")] = (
+        None
+    )
     arena_section: Annotated[str | None, _build("The linker section for the arena.", "NAME")] = None
     code_section: Annotated[str | None, _build("The linker section for hot code.", "NAME")] = None
-    external_io: Annotated[bool, _build("Inputs and outputs are your own buffers.", None, "--external-io")] = False
-    toolchain: Annotated[str | None, _build("Your own compiler, or ziglang's clang.", "gcc|clang")] = None
+    external_io: Annotated[
+        bool, _build("Inputs and outputs are your own buffers.", None, "--external-io")
+    ] = False
+    toolchain: Annotated[
+        str | None, _build("Your own compiler, or ziglang's clang.", "gcc|clang")
+    ] = None
 
 
 @dataclass(frozen=True)
 class DeviceOptions:
     port: Annotated[str | None, _device("The board's serial port.", "PORT")] = None
     host: Annotated[str | None, _device("A Linux board, as ssh knows it.", "USER@NAME")] = None
-    emulate: Annotated[bool, _device("Boot the board's firmware in an emulator.", None, "--emulate")] = False
+    emulate: Annotated[
+        bool, _device("Boot the board's firmware in an emulator.", None, "--emulate")
+    ] = False
 
 
 @dataclass(frozen=True)
 class InputOptions:
     values: Annotated[str | None, _input("Whether numbers need quantising.", "real|stored")] = None
-    resize: Annotated[str | None, _input("How a picture is made to fit.", "stretch|crop|pad|none")] = None
+    resize: Annotated[
+        str | None, _input("How a picture is made to fit.", "stretch|crop|pad|none")
+    ] = None
     channels: Annotated[str | None, _input("The model's order of colours.", "rgb|bgr")] = None
     layout: Annotated[str | None, _input("Where the model has its channels.", "nhwc|nchw")] = None
-    pixels: Annotated[str | None, _input("What black and white become, as -1..1.", "LOW..HIGH")] = None
+    pixels: Annotated[str | None, _input("What black and white become, as -1..1.", "LOW..HIGH")] = (
+        None
+    )
     mean: Annotated[str | None, _input("Subtracted from pixels of 0 to 255.", "M,...")] = None
     std: Annotated[str | None, _input("What pixels are then divided by.", "S,...")] = None
     background: Annotated[str | None, _input("What shows through transparency.", "COLOUR")] = None

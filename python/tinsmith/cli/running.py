@@ -33,16 +33,26 @@ def _show(result: Result) -> None:
     if result.detections is not None:
         for found in result.detections:
             box = " ".join(f"{side:.2f}" for side in found.box)
-            terminal.say(f"  {found.score:.3f}  {found.label or found.index}  at {box} (left, top, right, bottom)")
+            terminal.say(
+                f"  {found.score:.3f}  {found.label or found.index}  at {box} (left, top, right, "
+                "bottom)"
+            )
         if not result.detections:
             terminal.say("  Nothing was detected. Lower --threshold to see weaker guesses.")
         return
     for name, values in result.real.items():
         if name not in result.classes or result.classes[name][0].label is None:
-            shown = " ".join(f"{v:.6g}" if values.dtype.kind == "f" else str(v) for v in values.flat[:_SHOWN_VALUES])
-            terminal.say(f"  {name} {list(values.shape)}: {shown}{' ...' * (values.size > _SHOWN_VALUES)}")
+            shown = " ".join(
+                f"{v:.6g}" if values.dtype.kind == "f" else str(v)
+                for v in values.flat[:_SHOWN_VALUES]
+            )
+            terminal.say(
+                f"  {name} {list(values.shape)}: {shown}{' ...' * (values.size > _SHOWN_VALUES)}"
+            )
         for found_class in result.classes.get(name, ()):
-            terminal.say(f"  {found_class.score:.3f}  {found_class.label or f'class {found_class.index}'}")
+            terminal.say(
+                f"  {found_class.score:.3f}  {found_class.label or f'class {found_class.index}'}"
+            )
 
 
 def _to_json(result: Result) -> dict[str, Any]:
@@ -50,7 +60,11 @@ def _to_json(result: Result) -> dict[str, Any]:
         "input": result.sample.name,
         "preprocessing": result.sample.notes,
         "outputs": {name: np.asarray(array).tolist() for name, array in result.stored.items()},
-        "dequantized": {name: array.tolist() for name, array in result.real.items() if array is not result.stored[name]},
+        "dequantized": {
+            name: array.tolist()
+            for name, array in result.real.items()
+            if array is not result.stored[name]
+        },
         "top": {name: [*map(asdict, best)] for name, best in result.classes.items()},
         "detections": result.detections and [*map(asdict, result.detections)],
     }
@@ -69,16 +83,39 @@ def run(
     saving.check_path(display.output, inputs)
     build, connection = arguments.build(source, options, reading), arguments.connection(device)
     samples = arguments.samples(build, inputs, reading, display.as_json)
-    ports, metadata, results = build.interface.entry_points[0].outputs, read_metadata(build.graph), []
-    with terminal.working("Building") as progress, (connection.open(build, options.toolchain) if connection else build.load(options.toolchain)) as model:
+    ports, metadata, results = (
+        build.interface.entry_points[0].outputs,
+        read_metadata(build.graph),
+        [],
+    )
+    with (
+        terminal.working("Building") as progress,
+        (
+            connection.open(build, options.toolchain)
+            if connection
+            else build.load(options.toolchain)
+        ) as model,
+    ):
         for sample in samples:
             progress(f"Running {sample.name} on {model.description}")
             if reset:
                 model.reset()
-            results.append(interpret(sample, model.run(sample.arrays), ports, metadata, labels, display.top, display.threshold))
+            results.append(
+                interpret(
+                    sample,
+                    model.run(sample.arrays),
+                    ports,
+                    metadata,
+                    labels,
+                    display.top,
+                    display.threshold,
+                )
+            )
     written = saving.save(results, display.output) if display.output else {}
     if display.as_json:
-        terminal.print_json({"ran_on": model.description, "results": [*map(_to_json, results)], "files": [*written]})
+        terminal.print_json(
+            {"ran_on": model.description, "results": [*map(_to_json, results)], "files": [*written]}
+        )
         return
     for result in results:
         _show(result)

@@ -51,9 +51,16 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     grid = Table(box=None, header_style="bold", pad_edge=False)
     for heading in headings:
         is_figure = heading.startswith(">")
-        grid.add_column(heading.lstrip(">"), justify="right" if is_figure else "left", no_wrap=is_figure, overflow="fold")
+        grid.add_column(
+            heading.lstrip(">"),
+            justify="right" if is_figure else "left",
+            no_wrap=is_figure,
+            overflow="fold",
+        )
     for row in rows:
-        grid.add_row(*(f"{c:,}" if type(c) is int else printable("" if c is None else c) for c in row))
+        grid.add_row(
+            *(f"{c:,}" if type(c) is int else printable("" if c is None else c) for c in row)
+        )
     _console().print(grid)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -23,7 +24,7 @@ def save(
         raise Error(f"there is no format {format!r}. Choose from: {', '.join(FORMATS)}")
     if main is not None and format != "firmware":
         raise Error("--main goes into firmware. Add --format firmware.")
-    makers = {
+    makers: dict[str, Callable[[], Mapping[str, str | bytes]]] = {
         "c": lambda: build.files,
         "firmware": lambda: firmware.link(build, main, toolchain).files,
         "cmake": lambda: projects.cmake(build),
@@ -31,4 +32,4 @@ def save(
         "zephyr": lambda: projects.zephyr(build),
         "java": lambda: java.package(build, toolchain),
     }
-    return files.write_folder(folder, makers[format](), build.interface.name, format)  # type: ignore[no-untyped-call]
+    return files.write_folder(folder, makers[format](), build.interface.name, format)

@@ -60,7 +60,8 @@ def arduino(build: Build) -> Mapping[str, str]:
     options, name = build.options, build.interface.name
     if options.threads > 1 or options.external_io:
         raise Error(
-            "an Arduino library has no threads, and keeps its inputs in the arena. Leave out those options."
+            "an Arduino library has no threads, and keeps its inputs in the arena. "
+            "Leave out those options."
         )
     tuned = options.target if options.target.is_microcontroller else TARGETS["cortex-m4"]
     variants = {

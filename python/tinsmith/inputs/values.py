@@ -78,7 +78,7 @@ def _all_fit(array: Array, low: int, high: int) -> bool:
 
 def _strings(array: Array) -> Array:
     strings = np.empty(array.shape, object)
-    strings.flat = [
+    strings.reshape(-1)[:] = [
         bytes(item) if isinstance(item, bytes) else str(item).encode(errors="backslashreplace")
         for item in array.flat
     ]

@@ -86,7 +86,8 @@ def measure(
         unit = model.machine.tick_unit
         if unit is None:
             raise Error(
-                f"nothing can be measured on {model.description}. Measure on a processor of that kind."
+                f"nothing can be measured on {model.description}. "
+                "Measure on a processor of that kind."
             )
         total, *_ = _ticks(model, number, arrays, False)
         steps = {unit: _ticks(model, number, arrays, True)[1:]} if by_step else {}

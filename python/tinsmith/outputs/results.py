@@ -42,15 +42,28 @@ def interpret(
 ) -> Result:
     """The user's labels come before those in the model."""
     real = {port.name: dequantize(outputs[port.name], port.quantization) for port in ports}
-    own = {name: parse_labels(found.label_file) for name, found in metadata.outputs.items() if found.label_file}
-    detections = find_detections(real, metadata.outputs, labels or next(iter(own.values()), {}), threshold)
+    own = {
+        name: parse_labels(found.label_file)
+        for name, found in metadata.outputs.items()
+        if found.label_file
+    }
+    detections = find_detections(
+        real, metadata.outputs, labels or next(iter(own.values()), {}), threshold
+    )
     if detections is not None:
         return Result(sample, outputs, real, {}, detections)
-    counts = {name: count for name, array in real.items() if array.dtype.kind == "f" and (count := class_count(array.shape))}
+    counts = {
+        name: count
+        for name, array in real.items()
+        if array.dtype.kind == "f" and (count := class_count(array.shape))
+    }
     named = {name: labels_for(count, labels or own.get(name, {})) for name, count in counts.items()}
     if labels and counts and not any(named.values()):
         sizes = " and ".join(map(str, counts.values()))
-        raise Error(f"there are {max(labels) + 1} labels, but the model gives {sizes} scores. Give one label for each class.")
+        raise Error(
+            f"there are {max(labels) + 1} labels, but the model gives {sizes} scores. "
+            "Give one label for each class."
+        )
     classes = {
         name: top_classes(real[name], names or {}, top)
         for name, names in named.items()

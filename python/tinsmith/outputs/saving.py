@@ -47,7 +47,10 @@ def _contents(result: Result, suffix: str) -> Iterator[tuple[bytes, str]]:
     if suffix == ".npy":
         yield from ((_npy(array), f"{name}, as stored") for name, array in result.stored.items())
     elif result.detections is not None and picture is not None:
-        yield pictures.encode(pictures.draw_detections(picture, result.detections), suffix), "the detections"
+        yield (
+            pictures.encode(pictures.draw_detections(picture, result.detections), suffix),
+            "the detections",
+        )
     else:
         for name, values in result.real.items():
             if drawn := pictures.output_picture(values, picture):
@@ -63,6 +66,12 @@ def save(results: Sequence[Result], path: Path) -> dict[Path, str]:
         contents = [content for result in results for content in _contents(result, suffix)]
     if not contents:
         raise Error("no output of this model is a picture. Save them as .npz.")
-    paths = [path.with_stem(f"{path.stem}-{n}") for n in range(len(contents))] if contents[1:] else [path]
-    files.write_folder(path.parent, {p.name: data for p, (data, _) in zip(paths, contents, strict=True)})
+    paths = (
+        [path.with_stem(f"{path.stem}-{n}") for n in range(len(contents))]
+        if contents[1:]
+        else [path]
+    )
+    files.write_folder(
+        path.parent, {p.name: data for p, (data, _) in zip(paths, contents, strict=True)}
+    )
     return {p: how for p, (_, how) in zip(paths, contents, strict=True)}

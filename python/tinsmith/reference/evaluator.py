@@ -123,7 +123,7 @@ class Reference:
             if layer.kind not in self._plugins:
                 raise NoReference(self._unchecked(layer, str(refusal))) from None
             self._used.setdefault("plugins' NumPy references", set()).add(layer)
-            inputs = [tensor and self._read(tensor, values) for tensor in layer.inputs]
+            inputs = [self._read(tensor, values) if tensor else None for tensor in layer.inputs]
             return [np.asarray(value) for value in self._plugins[layer.kind](layer, inputs)]
         is_pure = not layer.is_custom and layer.kind not in _RANDOM
         if is_pure and all(t.is_constant or t in self._folded for t in layer.operands):
@@ -158,7 +158,7 @@ class Reference:
             self._used.setdefault("unbounded integers, where that overflows", set()).add(layer)
             return [exact]
         if self._in_float64 and len(outputs) == 1 and outputs[0].dtype == np.float32:
-            operands = [tensor and self._read(tensor, values) for tensor in layer.inputs]
+            operands = [self._read(tensor, values) if tensor else None for tensor in layer.inputs]
             precise = float64.evaluate(layer, operands, outputs[0].shape)
             return outputs if precise is None else [precise]
         return outputs
@@ -167,7 +167,8 @@ class Reference:
         inputs = [
             tensor.holding(self._folded[tensor])
             if tensor in self._folded
-            and self._folded[tensor].dtype == tensor.dtype.numpy != object
+            and self._folded[tensor].dtype == tensor.dtype.numpy
+            and tensor.dtype is not DType.STRING
             and self._folded[tensor].size
             else tensor
             for tensor in layer.inputs

@@ -45,7 +45,10 @@ class LayerRunner:
     def _run_on(self, runtime: Runtime, layer: Layer, values: Values) -> list[Array]:
         if runtime is not Runtime.MICRO:
             # Some kernels refuse a placeholder shape that differs from the one that they find.
-            layer = replace(layer, outputs=tuple(replace(t, shape=()) if t.is_open else t for t in layer.outputs))
+            layer = replace(
+                layer,
+                outputs=tuple(replace(t, shape=()) if t.is_open else t for t in layer.outputs),
+            )
             return run_repaired(layer, values, functools.partial(self._invoke, runtime))
         shapes = self._output_shapes(layer, values)
         outputs = (replace(t, shape=shape) for t, shape in zip(layer.outputs, shapes, strict=True))
@@ -61,7 +64,9 @@ class LayerRunner:
         """TFLite Micro believes the stored shapes, so LiteRT works out any that are in doubt."""
         key, stored = _shapes(layer), [tensor.shape for tensor in layer.outputs]
         pairs = zip(layer.inputs, self.layer.inputs, strict=False)
-        is_as_stored = all(given.shape == stored.shape for given, stored in pairs if given and stored)
+        is_as_stored = all(
+            given.shape == stored.shape for given, stored in pairs if given and stored
+        )
         if is_as_stored and all(tensor.shape and not tensor.is_open for tensor in layer.outputs):
             return stored
         follows_values = any(
@@ -87,4 +92,4 @@ class LayerRunner:
 
 
 def _shapes(layer: Layer) -> Shapes:
-    return tuple(tensor and tensor.shape for tensor in (*layer.inputs, *layer.outputs))
+    return tuple(tensor.shape if tensor else None for tensor in (*layer.inputs, *layer.outputs))

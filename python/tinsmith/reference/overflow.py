@@ -59,7 +59,7 @@ class Overflow:
         scales = np.broadcast_to(self._scales, sums.shape)
         pairs = zip(sums[wraps], scales[wraps], strict=True)
         exact = [float(rescale(int(total), scale, self._is_wide)) for total, scale in pairs]
-        limits = np.float32(contractions.activation_limits(self._layer.options) or ())
+        limits = np.array(contractions.activation_limits(self._layer.options) or (), np.float32)
         steps = limits / np.float32(result.scales[0])
         low, high = np.trunc(steps + np.copysign(0.5, steps))
         output = output.copy()
@@ -83,12 +83,14 @@ class Overflow:
         if self._bias is None:
             return np.array([largest])
         bias = abs(self._bias.value().astype(float)) if self._bias.is_constant else [np.inf]
-        return np.ravel(bias) + largest
+        return np.asarray(np.ravel(bias) + largest)
 
     def _sums(self, values: Values, shape: tuple[int, ...]) -> Array:
         def real(position: int) -> Array:
             tensor, value = self._layer.input(position), values[position]
-            return (tensor.value() if value is None else value).astype(float) - tensor.zero_point
+            return np.asarray(tensor.value() if value is None else value, float) - float(
+                tensor.zero_point
+            )
 
         factors = [real(position) for position in self._positions]
         if self._layer.kind in _ELEMENTWISE:

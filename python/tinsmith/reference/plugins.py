@@ -34,7 +34,8 @@ def numpy_references(graph: Graph, options: BuildOptions) -> dict[str, NumpyRefe
             ) from error
         if results is None:
             raise Error(
-                f"the plugin for {layer.kind} has no reference. Give it an `evaluate` method, or use --expect."
+                f"the plugin for {layer.kind} has no reference. "
+                "Give it an `evaluate` method, or use --expect."
             )
         return [
             np.asarray(result, tensor.dtype.numpy)

@@ -40,7 +40,10 @@ def _zero_bias(layer: Layer, channels: int) -> StoredTensor:
     source, weights = layer.input(0), layer.input(1)
     if not source.is_quantized:
         return StoredTensor(0, ()).holding(np.zeros(channels, np.float32))
-    is_wide = source.dtype is DType.INT16 and getattr(layer.options, "quantizedBiasType", None) != fb.TensorType.INT32
+    is_wide = (
+        source.dtype is DType.INT16
+        and getattr(layer.options, "quantizedBiasType", None) != fb.TensorType.INT32
+    )
     scales = tuple(source.scales[0] * scale for scale in weights.scales)
     bias = StoredTensor(0, (), scales=scales, zero_points=(0,) * len(scales))
     return bias.holding(np.zeros(channels, np.int64 if is_wide else np.int32))

@@ -63,6 +63,8 @@ def _micro_is_wrong(layer: Layer) -> bool:
         return True
     if layer.kind == "SPACE_TO_BATCH_ND":  # It never sets the value that it pads with.
         return True
+    if layer.kind == "GREATER" and layer.input(0).dtype is DType.INT16:  # It finds none greater.
+        return True
     if layer.kind == "RELU6":
         source, result = layer.input(0), layer.outputs[0]
         return (source.scales, source.zero_points) != (result.scales, result.zero_points)

@@ -62,7 +62,9 @@ def _lite(package: str, model: bytes) -> Run:
             interpreter.set_tensor(index, inputs[position])
         interpreter.invoke()
         return [
-            np.zeros(found["shape"], found["dtype"]) if 0 in found["shape"] else interpreter.get_tensor(found["index"])
+            np.zeros(found["shape"], found["dtype"])
+            if 0 in found["shape"]
+            else interpreter.get_tensor(found["index"])
             for found in interpreter.get_output_details()[: len(output_indices)]
         ]
 

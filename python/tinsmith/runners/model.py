@@ -110,7 +110,8 @@ def _array_for(port: Port, value: Any) -> Array:
         size > most if axis in port.varying_axes else size != most for axis, (size, most) in pairs
     ):
         raise Error(
-            f"input {port.name!r} takes the shape {port.shape}{' at most' * bool(port.varying_axes)}, "
+            f"input {port.name!r} takes the shape "
+            f"{port.shape}{' at most' * bool(port.varying_axes)}, "
             f"but was given {array.shape}. Reshape it, or compile with --shape or --max-shape."
         )
     return array.astype(dtype, copy=False)

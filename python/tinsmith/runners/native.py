@@ -39,7 +39,8 @@ def _library(path: str) -> Any:
         return ffi.dlopen(path)
     except OSError as error:
         raise Error(
-            f"cannot load the compiled model ({error}). Set TINSMITH_CACHE to a folder that may hold programs."
+            f"cannot load the compiled model ({error}). "
+            "Set TINSMITH_CACHE to a folder that may hold programs."
         ) from error
 
 

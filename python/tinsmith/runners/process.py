@@ -1,4 +1,4 @@
-"""Runs a model in a process of its own: under a sanitiser, under QEMU, or on emulated intrinsics."""
+"""Runs a model in a process of its own: under a sanitiser or QEMU, or on emulated intrinsics."""
 
 from __future__ import annotations
 
@@ -164,7 +164,8 @@ def _here(recipe: Recipe, sanitize: str | None) -> ProcessMachine:
         if "simde/" not in str(error):
             raise
         raise Error(
-            f"this processor cannot run {target.name}. To emulate it, install SIMDe: on Debian, apt install libsimde-dev"
+            f"this processor cannot run {target.name}. "
+            "To emulate it, install SIMDe: on Debian, apt install libsimde-dev"
         ) from error
     # ThreadSanitizer cannot cope with all of the address randomisation of recent kernels.
     fixed = (

@@ -43,7 +43,8 @@ def load(
             feed = fetch = ()
     elif tags or calibrate is not None:
         raise Error(
-            "--tags and --calibrate apply to TensorFlow sources, and this model is converted already"
+            "--tags and --calibrate apply to TensorFlow sources, and this model is converted "
+            "already"
         )
     else:
         graph = _read(model)

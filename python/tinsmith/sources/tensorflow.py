@@ -54,7 +54,8 @@ def recognise(
                 path, form = metas[-1], "checkpoint"
             else:
                 raise Error(
-                    f"{path} is a folder that holds neither a SavedModel nor a checkpoint. Name a model file."
+                    f"{path} is a folder that holds neither a SavedModel nor a checkpoint. "
+                    "Name a model file."
                 )
         elif meta := next((m for p in prefixes if (m := Path(f"{p}.meta")).is_file()), None):
             path, form = meta, "checkpoint"

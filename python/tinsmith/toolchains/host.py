@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import platform
 from collections.abc import Mapping
 
@@ -28,10 +29,7 @@ _BEST_FIRST = ("x86-64-vnni", "x86-64-v4", "x86-64-v3", "cortex-a76", "cortex-a7
 @functools.cache
 def _cpu_flags() -> Mapping[str, bool]:
     """NumPy has asked the processor and the system already, on each platform that it runs on."""
-    from numpy._core import _multiarray_umath
-
-    flags: Mapping[str, bool] = _multiarray_umath.__cpu_features__  # type: ignore[attr-defined]
-    return flags
+    return dict(importlib.import_module("numpy._core._multiarray_umath").__cpu_features__)
 
 
 def host_architecture() -> Architecture:

@@ -35,6 +35,7 @@ def _values(port: Port, shape: tuple[int, ...], style: str, random: np.random.Ge
         return np.array(
             [b"text %d" % n for n in random.integers(9, size=shape).flat], object
         ).reshape(shape)
+    values: Array
     if dtype.numpy.kind in "fc":
         low, high, values = -_FLOAT_LIMIT, _FLOAT_LIMIT, random.standard_normal(shape)
     else:
@@ -68,7 +69,7 @@ def generated_cases(
 
 
 def read_expected(path: Path, interface: Interface) -> list[Case]:
-    """Keys are `caseN/in/NAME`, `caseN/out/NAME` and `caseN/signature`. One case needs no `caseN/`."""
+    """Keys are `caseN/in/NAME`, `caseN/out/NAME` and `caseN/signature`. `caseN/` is optional."""
     try:
         with np.load(path, allow_pickle=False) as archive:
             arrays = dict(archive)

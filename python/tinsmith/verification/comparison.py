@@ -109,7 +109,8 @@ class Tally:
                 wrong,
                 actual.size,
                 f"{wrong:,} of {actual.size:,} values, by up to {errors[at]:.6g}"
-                f"{'' if self.is_float else ' steps'} (at {list(at)} it is {actual[at]}, not {expected[at]})",
+                f"{'' if self.is_float else ' steps'} (at {list(at)} it is {actual[at]}, not "
+                f"{expected[at]})",
             )
 
     def _note(self, case: str, largest: float, wrong: int, elements: int, detail: str) -> None:

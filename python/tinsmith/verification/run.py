@@ -50,6 +50,7 @@ def verify(
         if inner and not is_given:
             exposed = stack.enter_context((load_inner or load)(build.with_inner_tensors()))
         calls, notes = _run_all(cases, shipped, exposed, reset_between, progress)
+    references: Mapping[str, int]
     if is_given:
         references, tallies = {"the expected outputs": 0}, _against_expected(calls)
     else:
@@ -91,7 +92,8 @@ def _run_all(
         calls.append(_Call(case, exposed.entry_point(case.signature)[1], results[0], results[-1]))
     if not calls:
         raise Error(
-            f"the model refuses every generated input ({refused[0] if refused else 'none'}) Give inputs of your own."
+            f"the model refuses every generated input ({refused[0] if refused else 'none'}) Give "
+            "inputs of your own."
         )
     return calls, [
         f"{len(refused)} generated inputs were left out, as {error}" for error in refused[:1]
@@ -113,7 +115,7 @@ def _against_expected(calls: Sequence[_Call]) -> list[Tally]:
 
 
 def _rounded_tensors(file: ModelFile) -> tuple[set[tuple[int, int]], bool]:
-    """The integer tensors that are rounded from floats, and whether any float becomes an integer."""
+    """The integer tensors that are rounded from floats, and whether the model mixes the two."""
     rounded, is_mixed = set(), False
     for number, subgraph in enumerate(file.subgraphs):
         for layer in subgraph.layers:
@@ -143,8 +145,8 @@ def _against_reference(
         for call in calls:
             for reference in filter(None, (plain, precise)) if reset_between else ():
                 reference.reset()
-            expected, exact = (r and _trace(r, call, is_layerwise) for r in (plain, precise))
-            assert expected is not None
+            expected = _trace(plain, call, is_layerwise)
+            exact = _trace(precise, call, is_layerwise) if precise else None
             for port in sorted(call.entry.outputs, key=lambda port: not port.inner):
                 if port.source is None or port.source.index not in expected:
                     continue
@@ -153,12 +155,10 @@ def _against_reference(
                     (call.entry.name, port.name), Tally(port.layer, port.name, steps)
                 )
                 right = port.source.convert(expected[port.source.index])
-                finer = exact and port.source.convert(exact[port.source.index])
+                finer = port.source.convert(exact[port.source.index]) if exact else None
                 for outputs in (call.exposed, call.shipped):
                     if port.name in outputs:
-                        tally.add(
-                            call.case.name, outputs[port.name], right, finer if exact else None
-                        )
+                        tally.add(call.case.name, outputs[port.name], right, finer)
         return plain.layers_by_source, list(tallies.values())
 
     try:

@@ -1,4 +1,4 @@
-"""Generated assembly for Cortex-M cores, and for the ARM1176, which has the same DSP instructions."""
+"""Generated assembly for Cortex-M cores, and for the ARM1176 with its DSP instructions."""
 
 from tinsmith_codegen.kernels.cortex_m import depthwise, dot, elementwise, helium, pooling, thumb1
 from tinsmith_codegen.kernels.cortex_m.sets import DSP, HELIUM, THUMB1

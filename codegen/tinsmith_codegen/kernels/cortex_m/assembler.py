@@ -94,10 +94,10 @@ class Assembler:
     def advance(self, pointer: Register, distance: int) -> None:
         """Add to a pointer. The last access through it does that for nothing, if it can."""
         last = next((i for i in reversed(self._pending) if pointer in (*i.sources, i.result)), None)
-        if last and last.base == pointer and last.text.endswith("]") and 0 < distance <= 255:
-            if last.offset in (0, distance) and last.result != pointer:
-                last.text += "!" if last.offset else f", #{distance}"
-                return
+        can_write_back = last and last.base == pointer != last.result and last.text.endswith("]")
+        if last and can_write_back and 0 < distance <= 255 and last.offset in (0, distance):
+            last.text += "!" if last.offset else f", #{distance}"
+            return
         self.add(pointer, pointer, distance)
 
     def add(self, result: Register, source: Register, amount: int) -> None:
@@ -225,7 +225,7 @@ def _last_uses(code: Sequence[Instruction]) -> dict[Register, int]:
 
 
 def _with_loads_lifted(code: list[Instruction], registers: int) -> list[Instruction]:
-    last_uses, live, pressure = _last_uses(code), set(), []
+    last_uses, live, pressure = _last_uses(code), set[object](), []
     for index, instruction in enumerate(code):
         live -= {source for source in instruction.sources if last_uses.get(source) == index}
         if isinstance(instruction.result, Virtual):
@@ -236,7 +236,7 @@ def _with_loads_lifted(code: list[Instruction], registers: int) -> list[Instruct
         if not instruction.is_load:
             continue
         passed = code[run_end + 1 : index]
-        # A load keeps its order with all that changes its pointer, or that uses one that it changes.
+        # A load keeps its order with all that changes its pointer, or uses one that it changes.
         moves_base = not instruction.text.endswith("]")
         is_blocked = any(
             other.result == instruction.base

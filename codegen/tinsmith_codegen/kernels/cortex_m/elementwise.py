@@ -101,7 +101,7 @@ def _runs_together(work: Map) -> bool:
 
 
 def _linear_add(work: QuantizedAdd, fit: affine.LinearAdd, target: Target) -> Kernel:
-    """SMLAWB multiplies by a half-word and drops 16 bits, so each input is moved to the top of one."""
+    """SMLAWB multiplies by a half-word and drops 16 bits, so each input goes to the top of one."""
     lines = _Lines(work, target)
     code, start = lines.code, fit.offset if fit.centre is None else -fit.centre
     first, second, offset, mask = map(lines.hold, (fit.first, fit.second, start, 0xFF00FF00))

@@ -27,6 +27,10 @@ def flip(code: Assembler, word: Register) -> Register:
     return word
 
 
+def _shifted(load: Load, offset: int) -> Load:
+    return lambda _: load(offset)
+
+
 def _even(code: Assembler, word: Register) -> Register:
     return code.op("sxtb16 {d}, {0}", word)
 
@@ -228,9 +232,7 @@ class Nibbles(Product):
         constant: str,
     ) -> None:
         for offset, shifted in ((0, ""), (4, ", lsl #4")):
-            inputs = [
-                Plain()._inputs(code, lambda _, load=load, at=offset: load(at)) for load in pixels
-            ]  # type: ignore[misc]
+            inputs = [Plain()._inputs(code, _shifted(load, offset)) for load in pixels]
             for channel, load in enumerate(channels):
                 word = code.op(f"and {{d}}, {{1}}, {{0}}{shifted}", load(0), constant)
                 for half, weights in enumerate((_even(code, word), _odd(code, word))):

@@ -178,7 +178,9 @@ def _kernel(layout: Layout, widened: bool) -> Kernel:
     def cycles(pixels: int) -> float:
         tiles, rest = divmod(pixels + 1, _PIXELS) if has_four else (0, pixels + 1)
         products = tiles * four_cost + max(rest - 1, 0) * one_cost
-        return 30 + channels * (products + pixels * _FINISH_INSTRUCTIONS) + pixels * steps * 20
+        return float(
+            30 + channels * (products + pixels * _FINISH_INSTRUCTIONS) + pixels * steps * 20
+        )
 
     tile = Tile(
         f"thumb1_{'words' if widened else 'bytes'}",

@@ -43,7 +43,10 @@ class Finish:
             result = total.clamp(finish.low, finish.high) if finish else total.to(output)
             return Finish(sum_type, result.c(["sum"]).inline(), {})
         multiplier = finish.short_multiplier if finish.rounds_once else finish.multiplier
-        columns = {"multiplier": multiplier.astype(np.int32), "shift": finish.shift.astype(np.int8)}
+        columns: dict[str, Array] = {
+            "multiplier": multiplier.astype(np.int32),
+            "shift": finish.shift.astype(np.int8),
+        }
         varying = {name: data for name, data in columns.items() if data.min() != data.max()}
         scale = ", ".join(f"{n}[c]" if n in varying else str(d[0]) for n, d in columns.items())
         function = "tin_rescale" if sum_type is DType.INT32 else "tin_rescale_large"

@@ -71,7 +71,8 @@ def compact(weights: Array, offset: int | None) -> Iterator[Storage]:
     if present.mean() < 0.7:
         values = np.append(weights[present], weights.dtype.type(0))
         inner = next(_narrowed(values), plain(values, offset))
-        constants = inner.constants | {
+        constants: dict[str, Array] = {
+            **inner.constants,
             "mask": np.packbits(present, axis=1, bitorder="little"),
             "starts": np.append(0, present.sum(1).cumsum()[:-1]).astype(np.int32),
         }

@@ -7,6 +7,7 @@ takes one half-word lane can name no others.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -29,7 +30,9 @@ def scratch_registers(style: Style, pixels: int) -> int:
 def step_instructions(style: Style, shape: Shape) -> float:
     """For one group of inputs."""
     loads = shape.pixels / (1 if style.name == "pairs" else style.span)
-    return shape.pixels * shape.vectors * style.instructions + loads + shape.vectors / style.parts / 4
+    return (
+        shape.pixels * shape.vectors * style.instructions + loads + shape.vectors / style.parts / 4
+    )
 
 
 @dataclass(frozen=True)
@@ -63,11 +66,17 @@ class Sums:
     def lines(self) -> Iterator[str]:
         pointers, runs, block = self._pointers, self.layout.runs, 16 * self.finish_rows
         yield f"mov {pointers[0]}, %[windows]"
-        yield from (f"add {b}, {a}, %[stride]" for a, b in zip(pointers, pointers[1:], strict=False))
+        yield from (f"add {b}, {a}, %[stride]" for a, b in itertools.pairwise(pointers))
         yield f"add {_WEIGHTS}, %[words], #{block * self.shape.vectors}"
         for vector in range(self.shape.vectors):
-            yield from (f"ldr %q[s{p}_{vector}], [%[words], #{block * vector}]" for p in range(self.shape.pixels))
-        run, onward = list(self._run()), [f"add {pointer}, {pointer}, %[gap]" for pointer in pointers]
+            yield from (
+                f"ldr %q[s{p}_{vector}], [%[words], #{block * vector}]"
+                for p in range(self.shape.pixels)
+            )
+        run, onward = (
+            list(self._run()),
+            [f"add {pointer}, {pointer}, %[gap]" for pointer in pointers],
+        )
         if runs * len(run) <= _LONGEST_LOOP or runs == 1:
             yield from (run + onward) * (runs - 1) + run
         else:
@@ -79,7 +88,9 @@ class Sums:
         step = list(self._step(span))
         most = max(_LONGEST_LOOP // len(step), 1)
         unroll = max(count for count in range(1, most + 1) if whole % count == 0)
-        yield from _loop(1, _TURNS, whole // unroll, step * unroll) if whole > unroll else step * whole
+        yield from (
+            _loop(1, _TURNS, whole // unroll, step * unroll) if whole > unroll else step * whole
+        )
         for groups in (4, 2, 1):
             if rest & groups:
                 yield from self._step(groups)
@@ -94,8 +105,12 @@ class Sums:
     def _by_lane(self, groups: int) -> Iterator[str]:
         style, (pixels, vectors) = self.style, (self.shape.pixels, self.shape.vectors)
         size = groups * style.group * style.strip.size
-        yield from (f"ldr {_LOAD_WIDTHS[size]}{p}, [{at}], #{size}" for p, at in enumerate(self._pointers))
-        weights = [(group, vector) for group in range(groups) for vector in range(0, vectors, style.parts)]
+        yield from (
+            f"ldr {_LOAD_WIDTHS[size]}{p}, [{at}], #{size}" for p, at in enumerate(self._pointers)
+        )
+        weights = [
+            (group, vector) for group in range(groups) for vector in range(0, vectors, style.parts)
+        ]
         for number, (group, vector) in enumerate(weights):
             if number % _WEIGHT_REGISTERS == 0:
                 yield self._load_weights(pixels, min(_WEIGHT_REGISTERS, len(weights) - number))
@@ -123,10 +138,20 @@ class Sums:
                     for name, pair in (("smull", 0), ("smlal", 1)):
                         for v in range(count):
                             half, lanes = ("2", "16b") if v % 2 else ("", "8b")
-                            yield f"{name}{half} v{8 + v}.8h, v{x + pair}.{lanes}, v{v - v % 2 + pair}.{lanes}"
+                            yield (
+                                f"{name}{half} v{8 + v}.8h, v{x + pair}.{lanes}, "
+                                f"v{v - v % 2 + pair}.{lanes}"
+                            )
                     yield from (f"sadalp %[s{p}_{first + v}].4s, v{8 + v}.8h" for v in range(count))
 
 
 def _loop(label: int, counter: str, turns: int, body: list[str]) -> list[str]:
     high = [f"movk {counter}, #{turns >> 16}, lsl #16"] * (turns >= 2**16)
-    return [f"mov {counter}, #{turns & 0xFFFF}", *high, f"{label}:", *body, f"subs {counter}, {counter}, #1", f"b.ne {label}b"]
+    return [
+        f"mov {counter}, #{turns & 0xFFFF}",
+        *high,
+        f"{label}:",
+        *body,
+        f"subs {counter}, {counter}, #1",
+        f"b.ne {label}b",
+    ]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,8 +14,8 @@ from tinsmith_codegen.kernels import strips
 from tinsmith_codegen.kernels.portable.contraction import Finish as ScalarFinish
 from tinsmith_codegen.kernels.strips import Gather, Layout, Order, Tile
 from tinsmith_codegen.kernels.vector import aarch64
-from tinsmith_codegen.kernels.vector.styles import Shape, Style, style_of
 from tinsmith_codegen.kernels.vector.finish import Finish, finish_of
+from tinsmith_codegen.kernels.vector.styles import Shape, Style, style_of
 from tinsmith_codegen.kernels.vector.units import VECTOR, Unit, unit_of
 from tinsmith_codegen.primitives import Clamp, Convolution, MatMul
 from tinsmith_codegen.targets import Target
@@ -32,7 +32,9 @@ def _shapes(style: Style, unit: Unit, pixels: int, vectors: int) -> Iterator[Sha
             weights = width if height > 1 else 1
             room = unit.registers - (unit.family != "x86") - weights - inputs - spare
             if unit.is_aarch64:
-                room = min(unit.registers - aarch64.scratch_registers(style, height), aarch64.MOST_SUMS)
+                room = min(
+                    unit.registers - aarch64.scratch_registers(style, height), aarch64.MOST_SUMS
+                )
             if height * width <= room:
                 yield Shape(height, width)
 
@@ -48,7 +50,9 @@ def _cycles(
         elif unit.is_aarch64:
             # Narrowing costs as much for one vector of a pixel as for four.
             ends = 3 * height + 5 * height * -(-width // 4) * (style.strip is not DType.FLOAT32)
-            step = aarch64.step_instructions(style, Shape(height, width)) + (ends + 2 * width) / groups
+            step = (
+                aarch64.step_instructions(style, Shape(height, width)) + (ends + 2 * width) / groups
+            )
         else:
             step = products + loads + 1
         return (
@@ -74,7 +78,7 @@ def _stream(
     """Block by block: each vector's finishing rows, then the weights group by group."""
     arranged = layout.arrange(work.weights).astype(style.weight.numpy)
     arranged = np.append(arranged, np.zeros_like(arranged[:1]), 0)
-    count, parts = work.channels // work.groups, []
+    count, parts = work.channels // work.groups, list[Array]()
     lanes = np.arange(vectors * unit.lanes).reshape(vectors, unit.lanes)
     for group in range(work.groups):
         channels = np.where(lanes < count, lanes + group * count, -1)
@@ -113,7 +117,7 @@ def convolution(work: Convolution, target: Target) -> Iterator[Kernel]:
         _shapes(style, unit, line, vectors),
         key=lambda s: _cycles(style, unit, s, groups, vectors, line),
     )
-    # A strip is passed over once for each block of channels, so even a direct one should stay cached.
+    # A strip is read once for each block of channels, so even a direct one should stay cached.
     most = replace(layout, order=Order.ROWS if layout.order is Order.DIRECT else layout.order)
     fitting = most.sized(shape.pixels, unit.strip_bytes // style.strip.size).pixels
     strip_count = -(-line // max(fitting, 4 * shape.pixels * (not target.is_microcontroller)))
@@ -121,7 +125,10 @@ def convolution(work: Convolution, target: Target) -> Iterator[Kernel]:
         layout, pixels=min(strips.round_up(-(-line // strip_count), shape.pixels), line)
     )
     stream = _stream(work, layout, style, finish, unit, shape, vectors)
-    signature = f"const {style.strip.c_type} *windows, {finish.dtype.c_type} *output, int pixels, const uint32_t *stream"
+    signature = (
+        f"const {style.strip.c_type} *windows, {finish.dtype.c_type} *output, int pixels, const "
+        "uint32_t *stream"
+    )
     values = {
         "layout": layout,
         "style": style,
@@ -130,7 +137,8 @@ def convolution(work: Convolution, target: Target) -> Iterator[Kernel]:
         "shape": shape,
         "channels": count,
         "vectors": vectors,
-        "assembly": unit.is_aarch64 and (lambda *tile: aarch64.Sums(layout, style, Shape(*tile), len(finish.words))),
+        "assembly": unit.is_aarch64
+        and (lambda *tile: aarch64.Sums(layout, style, Shape(*tile), len(finish.words))),
     }
     size = 200 + 12 * (shape.pixels + 1) * shape.vectors * (4 + 3 * style.span) * (
         1 + bool(vectors % shape.vectors)

@@ -63,7 +63,10 @@ def add(work: QuantizedAdd, target: Target) -> Iterator[Kernel]:
     if not _is_signed(work, unit):
         return
     if (fit := affine.fit_add(work, drop=0)) and fit.centre is None:
-        total = f"tin_vi_add(tin_vi_add(tin_vi_splat({fit.offset}), {_times('x0', fit.first)}), {_times('x1', fit.second)})"
+        total = (
+            f"tin_vi_add(tin_vi_add(tin_vi_splat({fit.offset}), {_times('x0', fit.first)}), "
+            f"{_times('x1', fit.second)})"
+        )
         yield _integers(work, unit, "add_proved", f"tin_vi_shift({total}, {fit.shift})", 0, 5)
         return
     # Of these, only -2^30 is reached, and twice that still fits.

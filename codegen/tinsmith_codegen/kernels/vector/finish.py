@@ -20,13 +20,14 @@ class Rescaling:
 
     def of(self, value: str) -> str:
         """A C expression, where all channels are alike."""
-        return f"{self.function}({', '.join([value, *(f'tin_vi_splat({n})' for n in self.rows[:, 0])])})"
+        constants = ", ".join(f"tin_vi_splat({n})" for n in self.rows[:, 0])
+        return f"{self.function}({value}, {constants})"
 
 
 def rescaling(
     unit: Unit, finish: Requantize, largest: Array, fixed: Array | None = None
 ) -> Rescaling | None:
-    """`largest` bounds each channel's sums. `fixed` is a masked array of outputs that never vary."""
+    """`largest` bounds each channel's sums. `fixed` holds the outputs that never vary."""
     varies = np.ones(len(largest), bool) if fixed is None else np.ma.getmaskarray(fixed)
     if unit.family != "x86":
         varies = np.ones_like(varies)

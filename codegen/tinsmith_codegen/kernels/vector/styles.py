@@ -61,5 +61,3 @@ def style_of(work: Convolution, unit: Unit) -> Style | None:
 class Shape:
     pixels: int
     vectors: int
-
-

@@ -90,7 +90,8 @@ def _between(definition: Any, feed: list[str], fetch: list[str]) -> Any:
             del node.attr["_class"]
         if node.op in _RUNS_PYTHON:
             raise Error(
-                f"its node {node.name!r} calls Python, which cannot be compiled. Feed its result instead."
+                f"its node {node.name!r} calls Python, which cannot be compiled. "
+                "Feed its result instead."
             )
     return needed
 
@@ -115,7 +116,8 @@ def load(request: SimpleNamespace) -> Source:
     if not request.fetch and len(fetch) != 1:
         placeholders = [node.name for node in definition.node if node.op == "Placeholder"]
         raise Error(
-            f"name its outputs with --fetch. The candidates are {fetch[:20]}, and for --feed {placeholders[:20]}."
+            "name its outputs with --fetch. "
+            f"The candidates are {fetch[:20]}, and for --feed {placeholders[:20]}."
         )
     if request.form == "checkpoint":
         _freeze(definition, str(request.path).removesuffix(".meta"))

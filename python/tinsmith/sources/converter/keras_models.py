@@ -58,7 +58,8 @@ def load(request: SimpleNamespace) -> Source:
     version, config = _stored(path)
     if not request.allow_code and (kind := next(_code_in(config), None)):
         raise Error(
-            f"its {kind} would run code that is stored in the file. If you trust it, add --allow-code."
+            f"its {kind} would run code that is stored in the file. "
+            "If you trust it, add --allow-code."
         )
     keras = importlib.import_module("tf_keras" if version.startswith("2") else "keras")
     model = keras.models.load_model(path, compile=False, safe_mode=not request.allow_code)

@@ -22,7 +22,8 @@ def load(request: SimpleNamespace) -> Source:
     tags = frozenset(request.tags or (next(iter(graphs)) if len(graphs) == 1 else ["serve"]))
     if tags not in graphs:
         raise Error(
-            f"it has no graph with the tags {sorted(tags)}. Give --tags as one of {list(map(sorted, graphs))}."
+            f"it has no graph with the tags {sorted(tags)}. "
+            f"Give --tags as one of {list(map(sorted, graphs))}."
         )
     keys = sorted(key for key in graphs[tags].signature_def if not key.startswith("__"))
     if not keys:
