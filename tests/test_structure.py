@@ -6,6 +6,11 @@ from pathlib import Path
 import pytest
 
 COMPILER = Path(__file__).parent.parent / "codegen" / "tinsmith_codegen"
+ORDER = """
+    errors report rendering targets options annotations ir interface generated unsupported tflite
+    input_shapes numerics formula kernel primitives program ops inference passes lowering kernels
+    memory emit reporting compiler
+"""
 FORBIDDEN_MODULES = {"tinsmith", "subprocess", "multiprocessing", "pty", "asyncio"}
 STARTS_A_PROCESS = (
     "os.system",
@@ -47,6 +52,23 @@ def test_the_compiler_neither_imports_the_tools_nor_starts_a_process():
     assert files
     found = {path.name: violations(path.read_text(encoding="utf-8")) for path in files}
     assert {name: names for name, names in found.items() if names} == {}
+
+
+def test_each_part_of_the_compiler_imports_only_those_before_it():
+    rank, backward = ORDER.split().index, []
+    for path in sorted(set(COMPILER.rglob("*.py")) - {COMPILER / "__init__.py"}):
+        part, tree = (
+            path.relative_to(COMPILER).parts[0].removesuffix(".py"),
+            ast.parse(path.read_text("utf-8")),
+        )
+        tree.body = [node for node in tree.body if not isinstance(node, ast.If)]  # For types alone.
+        used = (
+            name.split(".")[1]
+            for name in names_used(ast.unparse(tree))
+            if name.startswith("tinsmith_codegen.")
+        )
+        backward += [f"{path.name} imports {other}" for other in used if rank(other) > rank(part)]
+    assert backward == []
 
 
 @pytest.mark.parametrize(

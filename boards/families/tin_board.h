@@ -29,9 +29,6 @@ size_t tin_board_measure_stack(void (*work)(void *), void *context);
 /* Zero once the stack has grown into the program's variables. */
 int tin_board_stack_is_intact(void);
 
-/* The program as it lies in flash. Empty on Linux. */
-const uint8_t *tin_board_image(size_t *bytes);
-
 /* Called after a processor fault, on a fresh stack, with the address of the instruction or 0.
  * The default waits for a debugger. If yours returns, the chip resets. */
 void tin_board_on_fault(uint32_t address);

@@ -6,7 +6,7 @@ enum { VERSION_AT = 0, CODE_AT = 1, SESSION_AT = 2, SEQUENCE_AT = 6 };
 #define LONGEST_RUN 254
 
 /* The CRC of zlib, half a byte at a time. */
-uint32_t tin_crc32(const uint8_t *bytes, size_t count)
+static uint32_t tin_crc32(const uint8_t *bytes, size_t count)
 {
     static const uint32_t table[16] = {
         0x00000000, 0x1DB71064, 0x3B6E20C8, 0x26D930AC, 0x76DC4190, 0x6B6B51F4,

@@ -35,7 +35,6 @@ int tin_link_next(tin_link *link, size_t *payload_bytes);
 /* Answers the last request with the first `payload_bytes` at `tin_link_output`. */
 void tin_link_reply(tin_link *link, tin_answer answer, size_t payload_bytes);
 
-uint32_t tin_crc32(const uint8_t *bytes, size_t count);
 
 static inline const uint8_t *tin_link_input(const tin_link *link)
 {

@@ -4,7 +4,6 @@
 
 enum command {
     HELLO = TIN_LINK_HELLO,
-    CHECK_IMAGE,
     RESET,
     SET_SHAPE,
     WRITE_INPUT,
@@ -82,14 +81,6 @@ static tin_answer hello(void)
     add_word(clock.fell_back);
     add_bytes(server.model->build_id, 0, sizeof server.model->build_id);
     for (const char *letter = server.model->label; *letter; ++letter) add_bytes(letter, 0, 1);
-    return TIN_ANSWER_DONE;
-}
-
-static tin_answer check_image(void)
-{
-    size_t bytes;
-    const uint8_t *image = tin_board_image(&bytes);
-    add_word(tin_crc32(image, bytes));
     return TIN_ANSWER_DONE;
 }
 
@@ -237,7 +228,6 @@ static tin_answer read_output(int command)
 static tin_answer obey(int command)
 {
     if (command == HELLO) return hello();
-    if (command == CHECK_IMAGE) return check_image();
     if (command == RESET) return reset();
     if (!server.is_ready || !has_arguments(1) || argument(0) >= server.model->entry_count) {
         return TIN_ANSWER_BAD_REQUEST;

@@ -92,8 +92,8 @@ def test_plugins_on_the_cortex_m4(file):
 @pytest.mark.parametrize("file", [file for file in MODELS if file.startswith("ta_two_writes")])
 def test_a_growing_array_needs_no_options(file):
     built = tinsmith.compile(FOLDER / file, "portable")
-    case = read_expected(FOLDER / MODELS[file]["expected"], built.interface)[0]
-    assert [[2, 3], [4, 5]] in [y.tolist() for y in built.load().run(case.inputs).values()]
+    (stacked,) = built.load().run({"a": [2, 3], "b": [4, 5]}).values()
+    assert stacked.tolist() == [[2, 3], [4, 5]]
 
 
 @pytest.mark.parametrize("file", [file for file in MODELS if file.startswith("ta_growing_tf")])

@@ -24,7 +24,6 @@
 typedef void (*handler)(void);
 
 /* From the linker script. */
-extern const uint8_t tin_image_start[], tin_image_end[];
 extern const uint32_t tin_data_image[];
 extern uint32_t tin_data_start[], tin_data_end[], tin_bss_start[], tin_bss_end[];
 extern uint32_t tin_stack_limit[], tin_stack_top[];
@@ -130,12 +129,6 @@ __attribute__((weak)) void tin_board_on_fault(uint32_t address)
 __attribute__((weak)) void tin_systick(void) {}
 
 tin_clock tin_board_clock(void) { return clock; }
-
-const uint8_t *tin_board_image(size_t *bytes)
-{
-    *bytes = (uintptr_t)tin_image_end - (uintptr_t)tin_image_start;
-    return tin_image_start;
-}
 
 int tin_board_stack_is_intact(void) { return *(volatile uint32_t *)tin_stack_limit == STACK_PAINT; }
 

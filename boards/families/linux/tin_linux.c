@@ -30,12 +30,6 @@ void tin_board_put(uint8_t byte) { putchar_unlocked(byte); }
 void tin_board_flush(void) { fflush(stdout); }
 int tin_board_stack_is_intact(void) { return 1; }
 
-const uint8_t *tin_board_image(size_t *bytes)
-{
-    *bytes = 0;
-    return NULL;
-}
-
 static void *run_measured(void *argument)
 {
     measured *job = argument;

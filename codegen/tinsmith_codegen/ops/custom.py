@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,19 +10,9 @@ import numpy as np
 from tinsmith_codegen.errors import InvalidLayer
 from tinsmith_codegen.ir import Dim, Operator, dims
 from tinsmith_codegen.kernel import Argument, Code, Constant, Kernel, Read, Scratch, Write
-from tinsmith_codegen.primitives import Primitive
+from tinsmith_codegen.primitives.custom import CustomCode
 from tinsmith_codegen.rendering import c_identifier, environment
-from tinsmith_codegen.targets import TARGETS, Feature, Target
-
-
-@dataclass(frozen=True, eq=False)
-class CustomCode(Primitive):
-    versions: Mapping[str, Kernel]
-    """By the name of a target or of a feature. The last, under no name, serves all others."""
-
-    def for_target(self, target: Target) -> Kernel:
-        names = (target.name, *(name for name in self.versions if name in target.features), "")
-        return next(self.versions[name] for name in names if name in self.versions)
+from tinsmith_codegen.targets import TARGETS, Feature
 
 
 def c_kernel(

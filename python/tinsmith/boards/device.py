@@ -28,14 +28,13 @@ _EMULATED_HZ = 1_000_000
 
 
 class Command(IntEnum):
-    CHECK_IMAGE = 2
-    RESET = 3
-    SET_SHAPE = 4
-    WRITE_INPUT = 5
-    INVOKE = 6
-    DESCRIBE_OUTPUT = 7
-    READ_OUTPUT = 8
-    READ_STRING = 9
+    RESET = 2
+    SET_SHAPE = 3
+    WRITE_INPUT = 4
+    INVOKE = 5
+    DESCRIBE_OUTPUT = 6
+    READ_OUTPUT = 7
+    READ_STRING = 8
 
 
 class Mode(IntEnum):
@@ -108,9 +107,6 @@ class Device(Model):
 
     def close(self) -> None:
         self._link.channel.close()
-
-    def image_checksum(self) -> int:
-        return int.from_bytes(self._ask(Command.CHECK_IMAGE, seconds=20), "little")
 
     def _call(self, number: int, arrays: Sequence[Array]) -> list[Array]:
         return self._retrying(number, arrays, Mode.TIMED, 0, 1)[1]

@@ -88,8 +88,8 @@ class Overflow:
     def _sums(self, values: Values, shape: tuple[int, ...]) -> Array:
         def real(position: int) -> Array:
             tensor, value = self._layer.input(position), values[position]
-            return np.asarray(tensor.value() if value is None else value, float) - float(
-                tensor.zero_point
+            return np.asarray(
+                (tensor.value() if value is None else value).astype(float) - tensor.zero_point
             )
 
         factors = [real(position) for position in self._positions]

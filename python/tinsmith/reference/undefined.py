@@ -1,4 +1,4 @@
-"""What a runtime leaves unset is 0, and where an SVDF's sum wraps, the result saturates."""
+"""Settles the results that a runtime leaves unset, or reaches by overflowing."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ def settled(layer: Layer, inputs: Values, outputs: list[Array]) -> list[Array]:
     """`outputs` ends with the new values of the layer's variables."""
     if layer.kind == "SVDF" and layer.input(0).is_quantized:
         return [_svdf(layer, *outputs), *outputs[1:]]
+    if layer.kind == "DIV" and layer.input(0).is_quantized:
+        return [_quotient(layer, inputs, outputs[0])]
     if layer.kind == "SignalEnergy":
         options, bins = (
             custom_attributes(layer.kind, layer.custom_options),
@@ -27,6 +29,20 @@ def settled(layer: Layer, inputs: Values, outputs: list[Array]) -> list[Array]:
         for output in outputs[:3]:
             output[:, int(outputs[3].item()) * each :] = 0
     return outputs
+
+
+def _quotient(layer: Layer, inputs: Values, output: Array) -> Array:
+    """For a tiny quotient, the runtimes shift a word by 32 bits or more. That leaves nothing."""
+    (first, second), result = layer.operands, layer.outputs[0]
+    a, b = (
+        (t.value() if x is None else x).astype(np.int64) - t.zero_point
+        for t, x in zip(layer.operands, inputs, strict=True)
+    )
+    a = np.where(b < 0, -a, a)
+    headroom = 31 - np.frexp(np.where(a < 0, -a - 1, a))[1]
+    exponent = np.frexp(first.scales[0] / (second.scales[0] * result.scales[0]))[1]
+    shift = headroom + np.frexp(np.abs(b))[1] - 1 - exponent
+    return np.where(shift >= 32, result.zero_point, output).astype(output.dtype)
 
 
 def _svdf(layer: Layer, output: Array, state: Array) -> Array:

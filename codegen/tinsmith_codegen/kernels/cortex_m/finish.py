@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from tinsmith_codegen.ir import Array, DType
+from tinsmith_codegen.kernels import affine
 from tinsmith_codegen.kernels.cortex_m.assembler import Assembler, Register
-from tinsmith_codegen.numerics import affine
 from tinsmith_codegen.primitives import Contraction, Requantize
 
 _LONGEST_SHIFT = 22

@@ -11,8 +11,8 @@ from tinsmith_codegen.formula import Formula, Function
 from tinsmith_codegen.ir import dims
 from tinsmith_codegen.kernel import Code, Kernel
 from tinsmith_codegen.kernels.portable.sets import PORTABLE
-from tinsmith_codegen.ops.custom import CustomCode
 from tinsmith_codegen.primitives import Lookup, Map
+from tinsmith_codegen.primitives.custom import CustomCode
 from tinsmith_codegen.targets import Target
 
 

@@ -9,10 +9,10 @@ import numpy as np
 
 from tinsmith_codegen.ir import DType
 from tinsmith_codegen.kernel import Constant, Kernel
+from tinsmith_codegen.kernels import affine
 from tinsmith_codegen.kernels.portable.elementwise import flips_sign_bit, map_kernel
 from tinsmith_codegen.kernels.vector.finish import Finish, uniform
 from tinsmith_codegen.kernels.vector.units import VECTOR, Unit, unit_of
-from tinsmith_codegen.numerics import affine
 from tinsmith_codegen.primitives import Lookup, Map, QuantizedAdd, QuantizedMultiply
 from tinsmith_codegen.targets import Target
 
