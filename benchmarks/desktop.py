@@ -14,13 +14,14 @@ from tinsmith.verification import generated_cases
 SECONDS = 1
 
 
-def microseconds(*calls):
+def microseconds(*calls, repeats=1):
     times, deadline = [[] for _ in calls], time.monotonic() + SECONDS
     while time.monotonic() < deadline or len(times[0]) < 5:
         for call, found in zip(calls, times, strict=True):
-            start = time.perf_counter()
-            call()
-            found.append(time.perf_counter() - start)
+            for _ in range(repeats):
+                start = time.perf_counter()
+                call()
+                found.append(time.perf_counter() - start)
     return [1e6 * statistics.median(found) for found in times]
 
 
@@ -72,7 +73,8 @@ def main(names):
     )
     if not names:
         one, two = microseconds(
-            *(tinsmith_call(path_of("coral_mobilenet_v2_224_int8"), threads=n) for n in (1, 2))
+            *(tinsmith_call(path_of("coral_mobilenet_v2_224_int8"), threads=n) for n in (1, 2)),
+            repeats=10,
         )
         print(f"\nTwo threads make coral_mobilenet_v2_224_int8 {one / two:.2f} times faster.")
         print(

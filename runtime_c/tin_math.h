@@ -52,12 +52,24 @@ TIN_INLINE int64_t tin_truncate_long(float x)
     return x > 0 ? INT64_MAX : x < 0 ? INT64_MIN : 0;
 }
 
+TIN_INLINE int32_t tin_round_small(float x)
+{
+    const int32_t whole = (int32_t)x;
+    return whole + (int32_t)((x - (float)whole) * 2.0f);
+}
+
 /* Halves go away from zero. It stops at 2^30, which leaves room for a zero point. */
 TIN_INLINE int32_t tin_round_int(float x)
 {
     if (!(tin_fabsf(x) < 0x1p30f)) return x > 0 ? 1 << 30 : x < 0 ? -(1 << 30) : 0;
-    const int32_t whole = (int32_t)x;
-    return whole + (int32_t)((x - (float)whole) * 2.0f);
+    return tin_round_small(x);
+}
+
+/* NaN gives `low`. */
+TIN_INLINE float tin_within(float x, float low, float high)
+{
+    x = x > low ? x : low;
+    return x < high ? x : high;
 }
 
 TIN_INLINE float tin_floorf(float x)

@@ -13,6 +13,7 @@ typedef void (*tin_share)(void *context, int step, int thread, int begin, int en
 typedef struct TIN_MAY_ALIAS tin_worker {
     struct tin_pool *pool;
     pthread_t thread;
+    unsigned taken; /* the last round in which some thread took this worker's share */
     int index;
 } tin_worker;
 
@@ -26,7 +27,8 @@ typedef struct TIN_MAY_ALIAS tin_pool {
     tin_worker workers[];
 } tin_pool;
 
-#define TIN_SPINS 40000
+#define TIN_SPINS 200000
+#define TIN_SPINS_TO_YIELD 16384
 #define TIN_LOAD(field) __atomic_load_n(&(field), __ATOMIC_SEQ_CST)
 #define TIN_ADD(field, amount) __atomic_add_fetch(&(field), (amount), __ATOMIC_SEQ_CST)
 
@@ -37,13 +39,23 @@ TIN_INLINE void tin_pool_share(tin_pool *pool, int thread)
     if (begin < end) pool->share(pool->context, pool->step, thread, begin, end);
 }
 
+/* The caller takes the shares of workers that are slow to wake, so it never waits for one. */
+TIN_INLINE void tin_pool_take(tin_worker *worker, unsigned round)
+{
+    unsigned before = round - 1;
+    if (TIN_LOAD(worker->taken) != before) return;
+    if (!__atomic_compare_exchange_n(&worker->taken, &before, round, 0, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST)) return;
+    tin_pool_share(worker->pool, worker->index);
+    TIN_ADD(worker->pool->working, -1u);
+}
+
 static TIN_UNUSED void *tin_pool_work(void *argument)
 {
-    const tin_worker *worker = (const tin_worker *)argument;
+    tin_worker *worker = (tin_worker *)argument;
     tin_pool *pool = worker->pool;
-    for (unsigned seen = 0;; seen++) {
+    for (unsigned seen = 0;;) {
         for (int spin = 0; spin < TIN_SPINS && TIN_LOAD(pool->round) == seen; spin++) {
-            if (spin % 256 == 255) sched_yield();
+            if (spin % TIN_SPINS_TO_YIELD == TIN_SPINS_TO_YIELD - 1) sched_yield();
         }
         if (TIN_LOAD(pool->round) == seen) {
             pthread_mutex_lock(&pool->lock);
@@ -52,9 +64,9 @@ static TIN_UNUSED void *tin_pool_work(void *argument)
             TIN_ADD(pool->sleeping, -1u);
             pthread_mutex_unlock(&pool->lock);
         }
-        if (pool->stopping) return NULL;
-        tin_pool_share(pool, worker->index);
-        TIN_ADD(pool->working, -1u);
+        seen = TIN_LOAD(pool->round);
+        if (TIN_LOAD(pool->stopping)) return NULL;
+        tin_pool_take(worker, seen);
     }
 }
 
@@ -74,8 +86,9 @@ TIN_SHARED void tin_pool_run(tin_pool *pool, int step, int rows)
     TIN_ADD(pool->working, (unsigned)pool->threads - 1);
     if (pool->threads > 1) tin_pool_announce(pool);
     tin_pool_share(pool, 0);
+    for (int index = 1; index < pool->threads; index++) tin_pool_take(&pool->workers[index], TIN_LOAD(pool->round));
     for (unsigned spin = 0; TIN_LOAD(pool->working); spin++) {
-        if (spin % 256 == 255) sched_yield();
+        if (spin % TIN_SPINS_TO_YIELD == TIN_SPINS_TO_YIELD - 1) sched_yield();
     }
 }
 
@@ -83,7 +96,7 @@ TIN_SHARED void tin_pool_run(tin_pool *pool, int step, int rows)
 TIN_SHARED void tin_pool_stop(tin_pool *pool)
 {
     if (pool->stopping || !pool->share) return;
-    pool->stopping = 1;
+    TIN_ADD(pool->stopping, 1);
     tin_pool_announce(pool);
     for (int index = 1; index < pool->threads; index++) pthread_join(pool->workers[index].thread, NULL);
     pthread_cond_destroy(&pool->wake);

@@ -19,12 +19,14 @@
 #define TIN_LANES 16
 #define TIN_X(name) _mm512_##name
 #define TIN_WHOLE(name) _mm512_##name##_si512
+#define TIN_WIDE_SPLAT _mm512_set1_epi64
 typedef __m512 tin_vf;
 typedef __m512i tin_vi;
 #else
 #define TIN_LANES 8
 #define TIN_X(name) _mm256_##name
 #define TIN_WHOLE(name) _mm256_##name##_si256
+#define TIN_WIDE_SPLAT _mm256_set1_epi64x
 typedef __m256 tin_vf;
 typedef __m256i tin_vi;
 #endif
@@ -125,6 +127,15 @@ TIN_INLINE tin_vb tin_narrow(tin_vi a, tin_vi b, tin_vi c, tin_vi d, int zero_po
 #endif
 }
 
+TIN_INLINE tin_vb tin_narrow_one(tin_vi x, int zero_point)
+{
+#if defined(TIN_AVX512) && !defined(TIN_SIMDE)
+    return _mm512_castsi128_si512(_mm512_cvtsepi32_epi8(tin_vi_add(x, tin_vi_splat(zero_point))));
+#else
+    return tin_narrow(x, x, x, x, zero_point);
+#endif
+}
+
 TIN_INLINE void tin_vi_store16(int16_t *at, tin_vi x, int count)
 {
 #if defined(TIN_AVX512)
@@ -137,35 +148,38 @@ TIN_INLINE void tin_vi_store16(int16_t *at, tin_vi x, int count)
 
 TIN_INLINE void tin_vi_store(int32_t *at, tin_vi x, int count) { tin_vb_store(at, x, 4 * count); }
 
-/* The high words of x * multiplier + nudge. */
-TIN_INLINE tin_vi tin_high_words(tin_vi x, tin_vi multiplier, int64_t nudge)
+/* The high words of x * multiplier, plus 64 bits for each even lane and each odd one. */
+TIN_INLINE tin_vi tin_high_words(tin_vi x, tin_vi multiplier, tin_vi even, tin_vi odd)
 {
-    tin_vi even = TIN_X(mul_epi32)(x, multiplier);
-    tin_vi odd = TIN_X(mul_epi32)(TIN_X(srli_epi64)(x, 32), TIN_X(srli_epi64)(multiplier, 32));
+    even = TIN_X(add_epi64)(even, TIN_X(mul_epi32)(x, multiplier));
+    odd = TIN_X(add_epi64)(odd, TIN_X(mul_epi32)(TIN_X(srli_epi64)(x, 32), TIN_X(srli_epi64)(multiplier, 32)));
 #if defined(TIN_AVX512)
-    if (nudge) even = _mm512_add_epi64(even, _mm512_set1_epi64(nudge)), odd = _mm512_add_epi64(odd, _mm512_set1_epi64(nudge));
     return _mm512_permutex2var_epi32(even, _mm512_set_epi32(31, 15, 29, 13, 27, 11, 25, 9, 23, 7, 21, 5, 19, 3, 17, 1), odd);
 #else
-    if (nudge) even = _mm256_add_epi64(even, _mm256_set1_epi64x(nudge)), odd = _mm256_add_epi64(odd, _mm256_set1_epi64x(nudge));
     return _mm256_blend_epi32(_mm256_srli_epi64(even, 32), odd, 0xaa);
 #endif
 }
 
-/* Where results below zero are clamped away, the reference's two roundings merge. */
+/* Where results below zero are clamped away, the reference's two roundings merge. Their constant
+ * is the same for all the pixels of a tile, so the compiler works it out once. */
 TIN_INLINE tin_vi tin_vi_rescale_positive(tin_vi x, tin_vi multiplier, tin_vi half, tin_vi right)
 {
-    return TIN_X(srav_epi32)(tin_vi_add(tin_high_words(x, multiplier, 1 << 30), half), right);
+    const tin_vi first = TIN_WIDE_SPLAT(1 << 30);
+    const tin_vi even = TIN_WHOLE(or)(TIN_X(slli_epi64)(half, 32), first);
+    const tin_vi odd = TIN_WHOLE(or)(TIN_WHOLE(and)(half, TIN_WIDE_SPLAT(-((int64_t)1 << 32))), first);
+    return TIN_X(srav_epi32)(tin_high_words(x, multiplier, even, odd), right);
 }
 
 TIN_INLINE tin_vi tin_vi_rescale_once(tin_vi x, tin_vi multiplier, tin_vi half, tin_vi right)
 {
-    return TIN_X(srav_epi32)(tin_vi_add(tin_high_words(x, multiplier, 0), half), right);
+    return TIN_X(srav_epi32)(tin_vi_add(tin_high_words(x, multiplier, TIN_WIDE_SPLAT(0), TIN_WIDE_SPLAT(0)), half), right);
 }
 
 /* `sign_shift` is 31 to take 1 from a negative product, or 32 to leave it. */
 TIN_INLINE tin_vi tin_vi_rescale(tin_vi x, tin_vi multiplier, tin_vi half, tin_vi right, tin_vi left, tin_vi sign_shift)
 {
-    const tin_vi high = tin_high_words(TIN_X(sllv_epi32)(x, left), multiplier, (int64_t)1 << 31);
+    const tin_vi nudge = TIN_WIDE_SPLAT((int64_t)1 << 31);
+    const tin_vi high = tin_high_words(TIN_X(sllv_epi32)(x, left), multiplier, nudge, nudge);
     return TIN_X(srav_epi32)(tin_vi_sub(tin_vi_add(high, half), TIN_X(srlv_epi32)(high, sign_shift)), right);
 }
 

@@ -186,6 +186,7 @@ def simple(
     fallible: bool = False,
     sets_lengths: bool = False,
     code_bytes: int = 300,
+    stack_bytes: int = 128,
     **values: Any,
 ) -> Kernel:
     """A kernel in portable C that has no rows and no rivals."""
@@ -197,5 +198,5 @@ def simple(
         fallible=fallible,
         sets_lengths=sets_lengths,
         code_bytes=code_bytes,
-        stack_bytes=128,
+        stack_bytes=stack_bytes,
     )

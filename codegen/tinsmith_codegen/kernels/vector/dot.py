@@ -26,7 +26,9 @@ _LATENCY = 4
 
 def _shapes(style: Style, unit: Unit, pixels: int, vectors: int) -> Iterator[Shape]:
     for width in range(style.parts, min(vectors, 8 if pixels < 3 else 4) + 1, style.parts):
-        for height in range(1, min(pixels, _MOST_PIXELS) + 1):
+        for height in range(
+            1, min(pixels, _MOST_PIXELS << (unit.family == "x86" and width == 1)) + 1
+        ):
             inputs = height if style.span > 1 else 1
             spare = {"pairs": 5, "halves": 1}.get(style.name, 0)
             weights = width if height > 1 else 1
