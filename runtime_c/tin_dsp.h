@@ -35,6 +35,13 @@ TIN_INLINE int32_t tin_dot_halves(int32_t sum, uint32_t a, uint32_t b)
     return sum;
 }
 
+TIN_INLINE int64_t tin_dot_wide(int64_t sum, uint32_t a, uint32_t b)
+{
+    uint32_t low = (uint32_t)sum, high = (uint32_t)((uint64_t)sum >> 32);
+    __asm__("smlald %0, %1, %2, %3" : "+r"(low), "+r"(high) : "r"(a), "r"(b));
+    return (int64_t)((uint64_t)high << 32 | low);
+}
+
 /* In each lane, `if_greater` where `a` is at least `b`, and else `otherwise`. */
 TIN_INLINE uint32_t tin_select_lanes(uint32_t a, uint32_t b, uint32_t if_greater, uint32_t otherwise)
 {

@@ -9,16 +9,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tinsmith_codegen import formula, kernel
+from tinsmith_codegen import formula
 from tinsmith_codegen.formula import Formula
 from tinsmith_codegen.ir import Array, Dim, DType, Operator, Quantization, Shape, Tensor
-from tinsmith_codegen.kernel import Constant, Read, Write
 from tinsmith_codegen.numerics.fixed_point import Scale
 from tinsmith_codegen.ops.activations import LOGISTIC, TANH, Logistic, Tanh
 from tinsmith_codegen.ops.common import Activation, expect, float_limits, for_each, is_quantized
 from tinsmith_codegen.ops.declaration import FLOAT, Declaration, constraint
 from tinsmith_codegen.ops.dense import FullyConnected, dense
-from tinsmith_codegen.primitives import Copy, Map, View
+from tinsmith_codegen.primitives import Copy, History, Map, View
 from tinsmith_codegen.program import Node
 
 if TYPE_CHECKING:
@@ -187,7 +186,7 @@ class Svdf(Declaration, kind="SVDF"):
 
     def lower(self, op: Operator) -> Iterator[Node]:
         source, feature, time, state = (op.input(index) for index in (0, 1, 2, 4))
-        (batch, units), (filters, memory) = op.output.shape, time.fixed_shape
+        (batch, units), filters = op.output.shape, time.fixed_size(0)
         latest = state.like("latest", shape=(batch, filters))
         symmetric = (
             replace(feature.quantization, zero_points=(0,)) if feature.quantization else None
@@ -204,22 +203,12 @@ class Svdf(Declaration, kind="SVDF"):
         given = op.optional_input(3)
         bias: Array = np.zeros(op.output.fixed_size(1)) if given is None else given.value
         expect(bias.size == units, "its bias must have one value for each unit")
-        arguments: dict[str, kernel.Argument] = {
-            "latest": Read(latest),
-            "state": Write(state, partial=True),
-            "weights": Constant(time.value),
-            "bias": Constant(bias.astype(total.dtype.numpy)),
-            "output": Write(op.output),
-        }
-        yield kernel.simple(
-            "svdf",
-            arguments,
-            state.elements * 7,
-            batch=batch,
-            units=units,
-            rank=self.rank,
-            memory=memory,
-            zero_point=zero_point,
-            is_float=total.dtype is DType.FLOAT32,
-            finish=finish,
+        yield History(
+            latest,
+            state,
+            time.value,
+            bias.astype(total.dtype.numpy).ravel(),
+            op.output,
+            zero_point,
+            finish,
         )

@@ -11,10 +11,29 @@ from tinsmith_codegen.primitives.contraction import (
 )
 from tinsmith_codegen.primitives.elementwise import Lookup, Map, QuantizedAdd, QuantizedMultiply
 from tinsmith_codegen.primitives.movement import Copy, Fill, Join
-from tinsmith_codegen.primitives.reduction import Pool, Reduce, Resize, Softmax
+from tinsmith_codegen.primitives.reduction import History, Pool, Reduce, Resize, Softmax
 
 __all__ = [
-    "Axis", "Clamp", "Contraction", "Convolution", "Copy", "Depthwise", "Fill", "Join", "Lookup",
-    "Map", "MatMul", "Pool", "Primitive", "QuantizedAdd", "QuantizedMultiply", "Reduce",
-    "Requantize", "Resize", "Softmax", "View", "Window",
-]  # fmt: skip
+    "Axis",
+    "Clamp",
+    "Contraction",
+    "Convolution",
+    "Copy",
+    "Depthwise",
+    "Fill",
+    "History",
+    "Join",
+    "Lookup",
+    "Map",
+    "MatMul",
+    "Pool",
+    "Primitive",
+    "QuantizedAdd",
+    "QuantizedMultiply",
+    "Reduce",
+    "Requantize",
+    "Resize",
+    "Softmax",
+    "View",
+    "Window",
+]

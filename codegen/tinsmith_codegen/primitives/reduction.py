@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tinsmith_codegen.formula import Formula
-from tinsmith_codegen.ir import Dim, Tensor
-from tinsmith_codegen.kernel import Argument, Rows
+from tinsmith_codegen.ir import Array, Dim, Tensor
+from tinsmith_codegen.kernel import Argument, Constant, Read, Rows, Write
 from tinsmith_codegen.primitives.base import Primitive, View, Window
 
 
@@ -90,4 +90,31 @@ class Resize(Primitive):
         return {
             "input": self.input.read(),
             "output": self.output.write(height * width * self.channels, rows),
+        }
+
+
+@dataclass(frozen=True, eq=False)
+class History(Primitive):
+    """An SVDF's second half: each filter's past moves on by one value, and is weighed."""
+
+    latest: Tensor
+    state: Tensor
+    weights: Array
+    """Filters by their length. `rank` filters in turn add up to each output."""
+    bias: Array
+    output: Tensor
+    zero_point: int
+    finish: Formula
+
+    @property
+    def rank(self) -> int:
+        return len(self.weights) // len(self.bias)
+
+    def operands(self) -> dict[str, Argument]:
+        return {
+            "latest": Read(self.latest),
+            "state": Write(self.state, partial=True),
+            "weights": Constant(self.weights),
+            "bias": Constant(self.bias),
+            "output": Write(self.output),
         }

@@ -1,47 +1,22 @@
-"""A small assembler: straight-line code on virtual registers, scheduled and then allocated.
-
-Loads that follow each other take one cycle each instead of two, so the scheduler lifts each load
-to the one before it wherever there is a register to hold it. Cycles are counted by the Cortex-M4
-manual's rules, which makes the assembler its own cost model.
-"""
+"""A small assembler: loops and branches around straight lines on virtual registers."""
 
 from __future__ import annotations
 
 import itertools
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TypeAlias
 
 from tinsmith_codegen.kernel import Code, Routine
+from tinsmith_codegen.kernels.cortex_m.allocation import (
+    Instruction,
+    Register,
+    Unencodable,
+    Virtual,
+    allocate,
+)
 
-REGISTERS = (*(f"r{number}" for number in range(13)), "lr")
 BRANCH_CYCLES = 3
-
-
-class Unencodable(Exception):
-    """The code needs more registers, or a longer reach, than the core has."""
-
-
-class Virtual:
-    pass
-
-
-Register: TypeAlias = Virtual | str
-
-
-@dataclass
-class Instruction:
-    text: str
-    """A format string: `{d}` is the result, and numbers are the sources."""
-    result: Register | None = None
-    sources: Sequence[Register] = ()
-    is_load: bool = False
-    is_store: bool = False
-    base: Register | None = None
-    offset: int = 0
-    cycles: int = 1
 
 
 @dataclass
@@ -59,7 +34,7 @@ class Assembler:
     _turns: float = 1
 
     def op(self, text: str, *sources: Register, into: Register | None = None) -> Register:
-        result = into or Virtual()
+        result = into or Virtual(len(self._pending) + 1)
         self._pending.append(Instruction(text, result, sources))
         return result
 
@@ -79,7 +54,10 @@ class Assembler:
     def load(
         self, mnemonic: str, base: Register, offset: int = 0, into: Register | None = None
     ) -> Register:
-        result, text = into or Virtual(), f"{mnemonic} {{d}}, {self._address(mnemonic, offset)}"
+        result, text = (
+            into or Virtual(len(self._pending) + 1),
+            f"{mnemonic} {{d}}, {self._address(mnemonic, offset)}",
+        )
         self._pending.append(
             Instruction(text, result, (base,), True, base=base, offset=offset, cycles=2)
         )
@@ -93,11 +71,14 @@ class Assembler:
 
     def advance(self, pointer: Register, distance: int) -> None:
         """Add to a pointer. The last access through it does that for nothing, if it can."""
-        last = next((i for i in reversed(self._pending) if pointer in (*i.sources, i.result)), None)
-        can_write_back = last and last.base == pointer != last.result and last.text.endswith("]")
-        if last and can_write_back and 0 < distance <= 255 and last.offset in (0, distance):
-            last.text += "!" if last.offset else f", #{distance}"
-            return
+        uses = [n for n, i in enumerate(self._pending) if pointer in (*i.sources, i.result)]
+        for place in uses[-1:]:
+            last = self._pending[place]
+            can_write_back = last.base == pointer != last.result and last.text.endswith("]")
+            if can_write_back and 0 < distance <= 255 and last.offset in (0, distance):
+                suffix = "!" if last.offset else f", #{distance}"
+                self._pending[place] = last._replace(text=last.text + suffix)
+                return
         self.add(pointer, pointer, distance)
 
     def add(self, result: Register, source: Register, amount: int) -> None:
@@ -156,52 +137,10 @@ class Assembler:
 
     def flush(self) -> None:
         """End the straight line. No virtual register lives on."""
-        code, self._pending = _with_loads_lifted(self._pending, len(self.free)), []
-        last_uses, free = _last_uses(code), list(self.free)
-        names: dict[Register, str] = {}
-        previous: Instruction | None = None
-        for index, instruction in enumerate(code):
-            sources = [s if isinstance(s, str) else names[s] for s in instruction.sources]
-            result = instruction.result
-            free += (
-                names[s]
-                for s in dict.fromkeys(instruction.sources)
-                if last_uses.get(s) == index and s != result
-            )
-            if isinstance(result, Virtual) and result not in names:
-                if not free:
-                    raise Unencodable
-                names[result] = free.pop(free.index(min(free, key=REGISTERS.index)))
-            if isinstance(result, Virtual) and last_uses.get(result, index) == index:
-                free.append(names[result])
-            text = instruction.text.format(*sources, d=names.get(result or "", result))
-            self.lines += (f"    {line}" for line in text.split("\n"))
-            self.size += sum(map(self._size, text.split("\n")))
-            self.cycles += self._turns * self._cycles(instruction, previous, text)
-            previous = instruction
-
-    def _cycles(self, instruction: Instruction, previous: Instruction | None, text: str) -> int:
-        if self.counts_instructions:
-            return text.count("\n") + 1
-        if previous is None or instruction.base is None:
-            return instruction.cycles
-        if previous.result == instruction.base:
-            return instruction.cycles + (not previous.is_load)
-        return instruction.cycles - (instruction.is_load and previous.is_load)
-
-    def _size(self, line: str) -> int:
-        if match := re.fullmatch(r"(ldr|str)([bh]?) r[0-7], \[(r[0-7]|sp)(?:, #(\d+))?\]", line):
-            width, offset = {"": 4, "h": 2, "b": 1}[match[2]], int(match[4] or 0)
-            is_short = (
-                offset % width == 0 and offset < 32 * width and (match[3] != "sp" or width == 4)
-            )
-        else:
-            is_short = bool(
-                re.fullmatch(
-                    r"mov \w+, \w+|cmp \w+, \w+|(adds|subs|cmp) r[0-7], #\d{1,2}|it+e? \w+", line
-                )
-            )
-        return 2 if is_short and self.is_thumb else 4
+        done, self._pending = allocate(tuple(self._pending), tuple(self.free)), []
+        self.lines += done.lines
+        self.size += done.thumb_bytes if self.is_thumb else 4 * len(done.lines)
+        self.cycles += self._turns * (len(done.lines) if self.counts_instructions else done.cycles)
 
     def routine(self, name: str, parameters: str) -> Routine:
         self.flush()
@@ -218,36 +157,3 @@ class Assembler:
         self.add("sp", "sp", frame)
         self.do("pop {{r4-r11, pc}}", cycles=12)
         self.flush()
-
-
-def _last_uses(code: Sequence[Instruction]) -> dict[Register, int]:
-    return {s: index for index, i in enumerate(code) for s in i.sources if isinstance(s, Virtual)}
-
-
-def _with_loads_lifted(code: list[Instruction], registers: int) -> list[Instruction]:
-    last_uses, live, pressure = _last_uses(code), set[object](), []
-    for index, instruction in enumerate(code):
-        live -= {source for source in instruction.sources if last_uses.get(source) == index}
-        if isinstance(instruction.result, Virtual):
-            live.add(instruction.result)
-        pressure.append(len(live))
-    run_end = -1
-    for index, instruction in enumerate(code):
-        if not instruction.is_load:
-            continue
-        passed = code[run_end + 1 : index]
-        # A load keeps its order with all that changes its pointer, or uses one that it changes.
-        moves_base = not instruction.text.endswith("]")
-        is_blocked = any(
-            other.result == instruction.base
-            or (instruction.base in other.sources and (moves_base or other.is_store))
-            for other in passed
-        )
-        has_room = max(pressure[max(run_end, 0) : index], default=0) < registers
-        if run_end >= 0 and isinstance(instruction.result, Virtual) and has_room and not is_blocked:
-            code[run_end + 1 : index + 1] = [instruction, *passed]
-            pressure[run_end + 1 : index + 1] = [count + 1 for count in pressure[run_end:index]]
-            run_end += 1
-        else:
-            run_end = index
-    return code

@@ -15,7 +15,8 @@ from tinsmith_codegen.ir import DType, dims
 from tinsmith_codegen.kernel import Code, Constant, Kernel
 from tinsmith_codegen.kernels.columns import Pattern, column_tiles, uses
 from tinsmith_codegen.kernels.cortex_m import finish
-from tinsmith_codegen.kernels.cortex_m.assembler import REGISTERS, Assembler, Register, Unencodable
+from tinsmith_codegen.kernels.cortex_m.allocation import REGISTERS, Register, Unencodable
+from tinsmith_codegen.kernels.cortex_m.assembler import Assembler
 from tinsmith_codegen.kernels.cortex_m.sets import DSP, dsp_features
 from tinsmith_codegen.primitives import Axis, Depthwise
 from tinsmith_codegen.targets import Target
@@ -224,7 +225,11 @@ class _Writer:
 
 def is_supported(work: Depthwise) -> bool:
     rows, columns = work.window.rows, work.window.columns
-    is_small = rows.taps <= 20 and work.window.taps <= 128 and work.channels < 2**12
+    is_small = (
+        (rows.taps <= 20 or not rows.is_padded)
+        and work.window.taps <= 128
+        and work.channels < 2**12
+    )
     return is_small and columns.is_static and work.weight_offset is not None
 
 

@@ -10,7 +10,8 @@ from tinsmith_codegen.ir import DType, dims
 from tinsmith_codegen.kernel import Kernel
 from tinsmith_codegen.kernels import strips
 from tinsmith_codegen.kernels.cortex_m import finish, products
-from tinsmith_codegen.kernels.cortex_m.assembler import REGISTERS, Assembler, Register, Unencodable
+from tinsmith_codegen.kernels.cortex_m.allocation import REGISTERS, Register, Unencodable
+from tinsmith_codegen.kernels.cortex_m.assembler import Assembler
 from tinsmith_codegen.kernels.cortex_m.gather import gather
 from tinsmith_codegen.kernels.cortex_m.products import Product
 from tinsmith_codegen.kernels.cortex_m.sets import DSP, dsp_features

@@ -9,7 +9,8 @@ from dataclasses import replace
 from tinsmith_codegen.ir import DType
 from tinsmith_codegen.kernel import Kernel
 from tinsmith_codegen.kernels import affine
-from tinsmith_codegen.kernels.cortex_m.assembler import REGISTERS, Assembler, Register, Unencodable
+from tinsmith_codegen.kernels.cortex_m.allocation import REGISTERS, Register, Unencodable
+from tinsmith_codegen.kernels.cortex_m.assembler import Assembler
 from tinsmith_codegen.kernels.cortex_m.finish import saturate, store_mnemonic
 from tinsmith_codegen.kernels.cortex_m.sets import DSP, dsp_features
 from tinsmith_codegen.kernels.portable.elementwise import map_kernel

@@ -5,17 +5,21 @@ An accumulator holds `unit` times the sum of raw inputs times weights, plus a kn
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
 from tinsmith_codegen.ir import Array, DType
 from tinsmith_codegen.kernels import affine
-from tinsmith_codegen.kernels.cortex_m.assembler import Assembler, Register
+from tinsmith_codegen.kernels.cortex_m.allocation import Register
+from tinsmith_codegen.kernels.cortex_m.assembler import Assembler
 from tinsmith_codegen.primitives import Contraction, Requantize
 
 _LONGEST_SHIFT = 22
+Words = Callable[[str], Register]
+"""Gives one of a channel's words by name."""
 
 
 def saturate(
@@ -50,6 +54,9 @@ def _scaled(bits: int) -> str:
 class Finish:
     """`((bias + (accumulator << prescale)) * multiplier >> 32) + addend >> shift`, clamped."""
 
+    holds_words: ClassVar[bool] = True
+    """Its words stay in registers, so the pointer to them may move on at once."""
+
     dtype: DType
     limits: tuple[int, int]
     start: Array | None
@@ -72,31 +79,32 @@ class Finish:
             else "proved"
         )
 
-    def load(self, code: Assembler, pointer: str, offset: int) -> dict[str, Register]:
-        return {
+    def load(self, code: Assembler, pointer: str, offset: int) -> Words:
+        loaded = {
             name: code.load("ldr", pointer, offset + 4 * n) for n, name in enumerate(self.columns)
         }
+        return loaded.__getitem__
 
-    def apply(self, code: Assembler, total: Register, words: dict[str, Register]) -> Register:
-        if "bias" in words:
+    def apply(self, code: Assembler, total: Register, word: Words) -> Register:
+        if "bias" in self.columns:
             total = code.op(
-                f"add {{d}}, {{0}}, {{1}}{_scaled(self.prescale)}", words["bias"], total, into=total
+                f"add {{d}}, {{0}}, {{1}}{_scaled(self.prescale)}", word("bias"), total, into=total
             )
-        if "multiplier" not in words:
+        if "multiplier" not in self.columns:
             return total
         mnemonic = "smmlar" if self.rounds else "smmla"
         into = None if self.lowers_negatives else total
         value = code.op(
             f"{mnemonic} {{d}}, {{0}}, {{1}}, {{2}}",
             total,
-            words["multiplier"],
-            words["addend"],
+            word("multiplier"),
+            word("addend"),
             into=into,
         )
         if self.lowers_negatives:
             value = code.op("add {d}, {0}, {1}, asr #31", value, total, into=total)
-        if "shift" in words:
-            code.op("asr {d}, {0}, {1}", value, words["shift"], into=value)
+        if "shift" in self.columns:
+            code.op("asr {d}, {0}, {1}", value, word("shift"), into=value)
         return saturate(code, value, self.shift, self.dtype, *self.limits)
 
 
@@ -180,5 +188,79 @@ def exact(work: Contraction, unit: int, excess: Array | int = 0) -> Finish | Non
     )
 
 
+@dataclass(frozen=True)
+class AnyScale(Finish):
+    """Each channel has its own shifts, in both directions. The sum is first cut to `bits`."""
+
+    holds_words = False
+
+    bits: int = 32
+    zero_point: int = 0
+
+    @property
+    def name(self) -> str:
+        return "general"
+
+    def load(self, code: Assembler, pointer: str, offset: int) -> Words:
+        """Each word is loaded where it is used, as there are too many to hold."""
+        names = list(self.columns)
+        return lambda name: code.load("ldr", pointer, offset + 4 * names.index(name))
+
+    def apply(self, code: Assembler, total: Register, word: Words) -> Register:
+        def step(text: str, *operands: Register) -> None:
+            code.op(text, total, *operands, into=total)
+
+        step("add {d}, {0}, {1}", word("bias"))
+        if self.bits < 32:
+            step(f"ssat {{d}}, #{self.bits}, {{0}}")
+        step("lsl {d}, {0}, {1}", word("left"))
+        step(f"smmul{'r' * self.rounds} {{d}}, {{0}}, {{1}}", word("multiplier"))
+        if self.rounds:
+            step("add {d}, {0}, {1}", code.op("and {d}, {0}, {1}, asr #31", word("lowers"), total))
+        step("add {d}, {0}, {1}", word("addend"))
+        step("asr {d}, {0}, {1}", word("shift"))
+        code.add(total, total, self.zero_point)
+        return saturate(code, total, 0, self.dtype, *self.limits)
+
+
+def general(work: Contraction) -> Finish | None:
+    """For scales that `exact` cannot take. None only if a sum that matters can leave 32 bits."""
+    finish, bounds = work.finish, np.stack(work.sum_bounds)
+    if not isinstance(finish, Requantize):
+        return None
+    ends = finish(np.clip(bounds, -(2**31), 2**31 - 1))
+    varies = ends[0] != ends[1]
+    if finish.rounds_once:
+        multiplier, left = finish.short_multiplier << 16, np.maximum(finish.shift + 2, 0)
+        right = left - finish.shift - 1
+    else:
+        multiplier, left = finish.multiplier, np.maximum(finish.shift, 0) + 1
+        right = np.maximum(-finish.shift, 0)
+    left, right = left * varies, right * varies
+    bits = 32 - int(left.max())
+    cut = finish(np.clip(bounds, -(2 ** (bits - 1)), 2 ** (bits - 1) - 1))
+    if (varies & ((np.abs(bounds) >= 2**31) | (cut != ends))).any() or right.max() > 31:
+        return None
+    columns = {
+        "bias": work.folded_bias,
+        "left": left,
+        "multiplier": multiplier * varies,
+        "lowers": -(right > 0).astype(np.int64),
+        "addend": np.where(varies, 1 << right >> 1, ends[0] - finish.zero_point),
+        "shift": right,
+    }
+    limits = finish.low, finish.high
+    return AnyScale(
+        work.output.dtype,
+        limits,
+        None,
+        columns,
+        rounds=not finish.rounds_once,
+        bits=bits,
+        zero_point=finish.zero_point,
+    )
+
+
 def best(work: Contraction, unit: int, excess: Array | int = 0) -> Finish | None:
-    return proved(work, unit, excess) or exact(work, unit, excess)
+    found = proved(work, unit, excess) or exact(work, unit, excess)
+    return found or (general(work) if unit == 1 else None)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from tinsmith_codegen.kernels.cortex_m import products
-from tinsmith_codegen.kernels.cortex_m.assembler import REGISTERS, Assembler
+from tinsmith_codegen.kernels.cortex_m.allocation import REGISTERS
+from tinsmith_codegen.kernels.cortex_m.assembler import Assembler
 from tinsmith_codegen.kernels.strips import Gather, Layout
 from tinsmith_codegen.targets import Target
 

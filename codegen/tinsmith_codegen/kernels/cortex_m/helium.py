@@ -11,7 +11,8 @@ from tinsmith_codegen.ir import DType, dims
 from tinsmith_codegen.kernel import Kernel
 from tinsmith_codegen.kernels import strips
 from tinsmith_codegen.kernels.cortex_m import finish
-from tinsmith_codegen.kernels.cortex_m.assembler import REGISTERS, Assembler, Unencodable
+from tinsmith_codegen.kernels.cortex_m.allocation import REGISTERS, Unencodable
+from tinsmith_codegen.kernels.cortex_m.assembler import Assembler
 from tinsmith_codegen.kernels.cortex_m.dot import layouts, nibble_kernels
 from tinsmith_codegen.kernels.cortex_m.gather import gather
 from tinsmith_codegen.kernels.cortex_m.sets import HELIUM

@@ -9,8 +9,8 @@ from tinsmith_codegen.ir import DType, dims
 from tinsmith_codegen.kernel import Code, Kernel
 from tinsmith_codegen.kernels.cortex_m.sets import DSP, dsp_features
 from tinsmith_codegen.kernels.portable.contraction import Finish
-from tinsmith_codegen.kernels.portable.reduction import pool_kernel, reduce_kernel
-from tinsmith_codegen.primitives import MatMul, Pool, Reduce
+from tinsmith_codegen.kernels.portable.reduction import history_kernel, pool_kernel, reduce_kernel
+from tinsmith_codegen.primitives import History, MatMul, Pool, Reduce
 from tinsmith_codegen.targets import Target
 
 _MOST_TERMS = 256
@@ -64,3 +64,9 @@ def matmul(work: MatMul, target: Target) -> Iterator[Kernel]:
             ),
             target,
         )
+
+
+@DSP.offers(History)
+def history(work: History, target: Target) -> Iterator[Kernel]:
+    if work.state.dtype is DType.INT8 or (work.state.dtype is DType.INT16 and not work.zero_point):
+        yield _tuned(history_kernel(work, "dsp_history", "cortex_m/history.c.j2", 3), target)

@@ -9,7 +9,8 @@ from typing import ClassVar
 import numpy as np
 
 from tinsmith_codegen.ir import Array
-from tinsmith_codegen.kernels.cortex_m.assembler import Assembler, Register
+from tinsmith_codegen.kernels.cortex_m.allocation import Register
+from tinsmith_codegen.kernels.cortex_m.assembler import Assembler
 
 FLIP = 0x007F007F
 Accumulate = Callable[[int, int, Register, Register, str], None]

@@ -157,13 +157,15 @@ class TileWriter(ABC):
         output = code.load("ldr", "sp", OUTPUT)
         for channel in range(channels):
             known = finish.load(code, self.stream, 4 + channel * width)
-            if channel == channels - 1:
+            if channel == channels - 1 and finish.holds_words:
                 code.advance(self.stream, channels * width)
             for pixel in range(pixels):
                 value = finish.apply(code, accumulators[pixel][channel], known)
                 code.store(
                     store_mnemonic(dtype), value, output, pixel * pixel_bytes + channel * dtype.size
                 )
+        if not finish.holds_words:
+            code.advance(self.stream, channels * width)
         end = code.load("ldr", "sp", STREAM_END) if loops else None
         code.add(output, output, channels * dtype.size)
         code.store("str", output, "sp", OUTPUT)

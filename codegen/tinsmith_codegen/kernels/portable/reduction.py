@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from tinsmith_codegen.ir import DType, dims
 from tinsmith_codegen.kernel import Argument, Code, Kernel, Read, Rows, Scratch, Write
 from tinsmith_codegen.kernels.portable.sets import PORTABLE
-from tinsmith_codegen.primitives import Pool, Reduce, Resize, Softmax
+from tinsmith_codegen.primitives import History, Pool, Reduce, Resize, Softmax
 from tinsmith_codegen.primitives.base import row_count
 from tinsmith_codegen.targets import Target
 
@@ -93,3 +93,22 @@ def resize(work: Resize, target: Target) -> Iterator[Kernel]:
         code_bytes=700,
         stack_bytes=160,
     )
+
+
+def history_kernel(work: History, name: str, template: str, cycles_per_value: float) -> Kernel:
+    cycles = (
+        dims.upper(work.state.elements) * cycles_per_value + dims.upper(work.latest.elements) * 40
+    )
+    return Kernel(
+        name,
+        Code(template, {"work": work}),
+        work.operands(),
+        cycles,
+        code_bytes=400,
+        stack_bytes=96,
+    )
+
+
+@PORTABLE.offers(History)
+def history(work: History, target: Target) -> Iterator[Kernel]:
+    yield history_kernel(work, "portable_history", "portable/history.c.j2", 10)
