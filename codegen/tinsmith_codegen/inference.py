@@ -324,6 +324,10 @@ def infer(graph: Graph, options: BuildOptions) -> list[Problem]:
     findings = Findings(graph, options, input_lengths=set(graph.lengths))
     for signature in graph.signatures:
         Scope(findings).infer(signature.body)
+        for name, tensor in (*signature.inputs.items(), *signature.outputs.items()):
+            if not tensor.dtype.size or tensor.items is not None:
+                reason = "a list or a handle cannot be an input or an output. Stack it, or read it."
+                findings.problems.append(Problem(name, str(tensor.dtype), reason))
     for tensor in graph.tensors():
         if tensor.items is not None:
             tensor.dtype, tensor.shape = DType.INT64, (tensor.items.words,)

@@ -20,6 +20,8 @@ from tinsmith_codegen.program import Fresh, Step
 _BANDS = (1, 2, 3, 6, 12)
 _LONGEST_CHAIN = 48
 _SEARCH_EFFORT = 12_000
+_MOST_BANDS = 4096
+"""Of one step. Each is acted out when planning, and takes a byte of flash."""
 _DISPATCH_CYCLES = 45
 
 
@@ -140,6 +142,8 @@ class Schedules:
                 return
             kernel, own = step.kernel, 0
             calls = -(-dims.upper(kernel.rows or 1) // band)
+            if calls > _MOST_BANDS:
+                return
             if first != last:
                 group = storage.group(kernel.writes[0])
                 if group is None or group not in demands or group in whole:
