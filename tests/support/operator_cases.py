@@ -667,3 +667,48 @@ def detection(b, kind, dtype):
         **thresholds,
         **scales,
     )
+
+
+@case("NON_MAX_SUPPRESSION_V4 NON_MAX_SUPPRESSION_V5")
+def suppression(b, kind, dtype):
+    is_v5, scores = kind.endswith("5"), b.constant(b.random.permutation(30) / 30, dtype)
+    limits = [
+        b.constant(value, dtype) for value in (b.pick(0.1, 0.4), b.pick(0.1, 0.8), *[0] * is_v5)
+    ]
+    outputs = [b.tensor((), result) for result in ("int32", *["float32"] * is_v5, "int32")]
+    b.operator(kind, [b.input((30, 4), dtype), scores, b.constant(12), *limits], outputs)
+
+
+@case("CONV_3D")
+def conv_3d(b, kind, dtype):
+    x, taps = b.input((b.between(1, 2), 6, 5, 7, 3), dtype), b.shape(3, 3)
+    weights, bias = (b.constant(b.values(shape, dtype), dtype) for shape in ((*taps, 3, 4), (4,)))
+    options = {
+        name.format(axis): b.between(1, 2)
+        for name in ("stride_{}", "dilation_{}_factor")
+        for axis in "dhw"
+    }
+    b.op(
+        kind,
+        [x, weights, bias],
+        padding=b.pick(SAME, VALID),
+        fused_activation_function=_activation(b),
+        **options,
+    )
+
+
+@case("MATRIX_DIAG BUCKETIZE FAKE_QUANT")
+def composed(b, kind, dtype):
+    options = {
+        "BUCKETIZE": {"boundaries": [-1.0, 0.25, 4.0], "dtype": "int32"},
+        "FAKE_QUANT": {"min": b.pick(-2.0, 0.0), "max": 1.7, "num_bits": b.pick(4, 8)},
+    }
+    b.op(kind, [b.input(b.shape(3), dtype)], **options.get(kind, {}))
+
+
+@case("SEGMENT_SUM UNSORTED_SEGMENT_SUM")
+def segment_sum(b, kind, dtype):
+    segments = (
+        [b.constant([0, 0, 2, 3, 3])] if kind[0] == "S" else [b.input((5,), "int32"), b.constant(6)]
+    )
+    b.op(kind, [b.input((5, *b.shape(2)), dtype), *segments])

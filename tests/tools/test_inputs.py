@@ -48,6 +48,7 @@ def test_tables(tmp_path, name, content):
     [
         (b"1,2,3\n4,,6\n", "line 2"),
         (b"1,2,3\n4,five,6\n", "five"),
+        (b"a,b,c\n#DIV/0!,2,3\n4,5,6\n", "DIV"),
         (b"1,2\n", "--decimal"),
         (b"1.5,2\n", "3"),
         (b"", "empty|no "),

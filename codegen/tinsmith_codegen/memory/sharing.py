@@ -39,7 +39,9 @@ class Group:
 
     @property
     def name(self) -> str:
-        return max(self.offsets, key=lambda tensor: tensor.max_bytes).name
+        """A converter names a fused tensor after all its parts, so the layer's name is better."""
+        largest = max(self.offsets, key=lambda tensor: tensor.max_bytes)
+        return largest.origin.name if largest.origin and ";" in largest.name else largest.name
 
 
 class Sharing:

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 from tinsmith_codegen import kernel
 from tinsmith_codegen.formula import Formula
-from tinsmith_codegen.ir import DType, Operator, Shape, Tensor
+from tinsmith_codegen.ir import DType, Operator, Shape, Tensor, dims
 from tinsmith_codegen.kernel import Read, Scratch, Write
 from tinsmith_codegen.ops.common import expect
-from tinsmith_codegen.ops.declaration import FLOAT, Declaration
+from tinsmith_codegen.ops.declaration import FLOAT, Declaration, constraint
 from tinsmith_codegen.ops.unary import dequantize
 from tinsmith_codegen.program import Node
 
@@ -89,4 +89,43 @@ class DetectionPostProcess(Declaration, kind="TFLite_Detection_PostProcess"):
             fields=fields,
             labels=op.input(1).shape[2],
             real={name: _real(tensor) for name, tensor in inputs.items()},
+        )
+
+
+class NonMaxSuppression(Declaration, kind=("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5")):
+    types = (DType.FLOAT32,)
+
+    @constraint
+    def is_hard(self, op: Operator) -> bool:
+        """The number of results must be constant, and the sigma of soft suppression 0."""
+        sigma = op.optional_input(5)
+        return op.input(2).is_constant and not (sigma and sigma.value.any())
+
+    def output_type(self, op: Operator, index: int) -> DType:
+        return DType.FLOAT32 if index == 1 and len(op.outputs) == 3 else DType.INT32
+
+    def shapes(self, op: Operator, scope: Scope) -> Sequence[Shape]:
+        (count,), limits = op.input(1).shape, [op.input(3), op.input(4)]
+        scope.same_shape(op.input(0).shape, (count, 4))
+        are_floats = all(t.dtype is DType.FLOAT32 for t in (op.input(1), *limits))
+        expect(are_floats and all(t.elements == 1 for t in limits), "its thresholds must be floats")
+        return [*[(int(op.input(2).value.item()),)] * (1 + op.kind.endswith("5")), ()]
+
+    def lower(self, op: Operator) -> Iterator[Node]:
+        count, most, has_scores = op.input(1).elements, op.output.elements, len(op.outputs) == 3
+        inputs = {"boxes": 0, "scores": 1, "most_overlap": 3, "least_score": 4}
+        outputs = ("chosen", *["chosen_scores"] * has_scores, "valid")
+        arguments: dict[str, kernel.Argument] = {
+            **{name: Read(op.input(index)) for name, index in inputs.items()},
+            **{name: Write(tensor) for name, tensor in zip(outputs, op.outputs, strict=True)},
+            "is_open": Scratch(dims.upper(count), "uint8_t"),
+        }
+        yield kernel.simple(
+            "non_max_suppression",
+            arguments,
+            count * most * 40,
+            code_bytes=700,
+            count=count,
+            most=most,
+            has_scores=has_scores,
         )

@@ -22,12 +22,16 @@ class Row:
     cells: list[str]
 
 
+_COMMENT = re.compile(r"\s*(#(?!N/A|#|[A-Z/0]+[!?])|//|```)")
+"""A spreadsheet's error, such as #DIV/0!, is a cell and no comment."""
+
+
 def split_table(text: str, spec: InputSpec, decimal: str | None) -> tuple[list[Row], str]:
     """The rows that hold anything, and the decimal mark."""
     lines = [
         (number, line)
         for number, line in enumerate(text.split("\n"), 1)
-        if line.strip() and not line.lstrip().startswith(("#", "//", "```"))
+        if line.strip() and not _COMMENT.match(line)
     ]
     if lines and (declared := re.fullmatch(r'"?sep=(.)"?', lines[0][1].strip(" "), re.IGNORECASE)):
         separator, lines = declared[1], lines[1:]
