@@ -709,6 +709,6 @@ def composed(b, kind, dtype):
 @case("SEGMENT_SUM UNSORTED_SEGMENT_SUM")
 def segment_sum(b, kind, dtype):
     segments = (
-        [b.constant([0, 0, 2, 3, 3])] if kind[0] == "S" else [b.input((5,), "int32"), b.constant(6)]
+        [b.constant([0, 0, 1, 2, 2])] if kind[0] == "S" else [b.input((5,), "int32"), b.constant(6)]
     )
     b.op(kind, [b.input((5, *b.shape(2)), dtype), *segments])
