@@ -43,6 +43,7 @@ def hot_layers(dtype, seed):
     layers.conv(b, x, 16, extreme=seed % 2)
     layers.depthwise(b, x, stride=b.pick((1, 1), (2, 2)), activation=RELU)
     layers.conv(b, b.input((1, 7, 9, b.pick(1, 3)), dtype), 8, stride=(2, 2))
+    layers.depthwise(b, b.input((1, 1, 25, 6), dtype), taps=(1, 5), stride=(1, seed % 2 + 1))
     layers.add(b, x, b.input(x.shape, dtype))
     return b
 

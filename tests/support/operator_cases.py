@@ -676,7 +676,13 @@ def suppression(b, kind, dtype):
         b.constant(value, dtype) for value in (b.pick(0.1, 0.4), b.pick(0.1, 0.8), *[0] * is_v5)
     ]
     outputs = [b.tensor((), result) for result in ("int32", *["float32"] * is_v5, "int32")]
-    b.operator(kind, [b.input((30, 4), dtype), scores, b.constant(12), *limits], outputs)
+    corners = b.input((30, 2), dtype)
+    boxes = b.op(
+        "CONCATENATION",
+        [corners, b.op("ADD", [corners, b.constant(b.values((30, 2), dtype), dtype)])],
+        axis=1,
+    )
+    b.operator(kind, [boxes, scores, b.constant(12), *limits], outputs)
 
 
 @case("CONV_3D")

@@ -8,17 +8,18 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from tinsmith_codegen.ir import DType, dims
+from tinsmith_codegen.ir import Array, DType, dims
 from tinsmith_codegen.kernel import Code, Constant, Kernel
 from tinsmith_codegen.kernels.columns import Pattern, column_tiles, uses
 from tinsmith_codegen.kernels.cortex_m import finish
 from tinsmith_codegen.kernels.cortex_m.allocation import REGISTERS, Register, Unencodable
 from tinsmith_codegen.kernels.cortex_m.assembler import Assembler
 from tinsmith_codegen.kernels.cortex_m.sets import DSP, dsp_features
-from tinsmith_codegen.primitives import Axis, Depthwise
+from tinsmith_codegen.primitives import Axis, Depthwise, Window
 from tinsmith_codegen.targets import Target
 
 _INPUT, _OUTPUT, _COUNTER, _STREAM = REGISTERS[:4]
@@ -33,29 +34,6 @@ def may_be_padding(axis: Axis, tap: int) -> bool:
     return (
         dims.bounds(first)[0] < 0
         or dims.upper(first + (axis.out - 1) * axis.stride - axis.size) >= 0
-    )
-
-
-def row_kernel(
-    work: Depthwise, name: str, code: Assembler, stream: Constant, **details: object
-) -> Kernel:
-    """Around a routine of `(input, output, padded rows, stream)` that makes one row."""
-    source, output = work.input.dtype.c_type, work.output.dtype.c_type
-    parameters = f"uintptr_t input, {output} *output, uint32_t padded, const uint32_t *stream"
-    routine, per_row = (
-        code.routine("depthwise", parameters),
-        code.cycles + 20 + 5 * work.window.rows.taps,
-    )
-    return Kernel(
-        name,
-        Code("cortex_m/depthwise.c.j2", {"work": work, "routine": routine, "source": source}),
-        {"input": work.read_input(), "output": work.write_output(), "stream": stream},
-        cycles=25 + per_row * dims.upper(work.window.rows.out),
-        rows=work.window.rows.out,
-        macs=work.macs,
-        code_bytes=routine.code_bytes + 130,
-        stack_bytes=100,
-        **details,  # type: ignore[arg-type]
     )
 
 
@@ -249,17 +227,58 @@ def depthwise(work: Depthwise, target: Target) -> Iterator[Kernel]:
     stream = np.hstack(
         [*starts, halves.view(np.uint32), finish.words(list(ending.columns.values()))]
     )
-    width = dims.upper(work.window.columns.out)
+    width, height = dims.upper(work.window.columns.out), dims.upper(work.window.rows.out)
     for pixels in sorted({min(most, width) for most in (6, 5, 4, 3, 2, 1)}, reverse=True):
         with contextlib.suppress(Unencodable):
-            writer = _Writer(work, ending, Assembler(is_thumb=target.is_microcontroller))
-            writer.write(pixels)
-            yield row_kernel(
-                work,
-                f"dsp_depthwise_{pixels}_{ending.name}",
-                writer.code,
-                Constant(stream),
-                hot_loop_bytes=writer.hot_bytes,
-                constant_passes=dims.upper(work.window.rows.out) * -(-width // pixels),
-                features=dsp_features(target),
-            )
+            yield _kernel(work, ending, stream, target, pixels, 1)
+    for rows in (6, 3) if work.window.columns.is_trivial else ():
+        with contextlib.suppress(Unencodable):
+            yield from [_kernel(work, ending, stream, target, 1, rows)] if rows <= height else []
+
+
+def _written(work: Depthwise, ending: finish.Finish, target: Target, pixels: int) -> _Writer:
+    writer = _Writer(work, ending, Assembler(is_thumb=target.is_microcontroller))
+    writer.write(pixels)
+    return writer
+
+
+def _lying(work: Depthwise, count: int) -> Depthwise:
+    """That many rows of a 1-D layer, away from its padding, as one row."""
+    rows = work.window.rows
+    along = replace(rows, size=(count - 1) * rows.stride + rows.span, out=count, before=0)
+    return replace(work, window=Window(Axis(1, 1), along))
+
+
+def _kernel(
+    work: Depthwise, ending: finish.Finish, stream: Array, target: Target, pixels: int, rows: int
+) -> Kernel:
+    """A tile is `pixels` outputs of one row, or in a 1-D layer the outputs of that many `rows`."""
+    writers = [_written(work, ending, target, pixels)]
+    writers += [_written(_lying(work, rows), ending, target, rows)] if rows > 1 else []
+    parameters = f"uintptr_t input, {work.output.dtype.c_type} *output, uint32_t padded, const uint32_t *stream"
+    routines = [writer.code.routine("depthwise", parameters) for writer in writers]
+    axis = work.window.rows
+    height, overhead = dims.upper(axis.out), 20 + 5 * axis.taps * axis.is_padded
+    edges = min(
+        dims.upper(axis.before + dims.maximum(axis.after, 0)) / axis.stride / max(height, 1), 1
+    )
+
+    def band_cycles(count: int) -> float:
+        tiles = count // rows * (1 - edges)
+        single, whole = writers[0].code.cycles + overhead, writers[-1].code.cycles + overhead
+        return 25 + tiles * whole + (count - tiles * rows) * single
+
+    return Kernel(
+        f"dsp_depthwise_{pixels}{f'x{rows}' * (rows > 1)}_{ending.name}",
+        Code("cortex_m/depthwise.c.j2", {"work": work, "routines": routines, "together": rows}),
+        {"input": work.read_input(), "output": work.write_output(), "stream": Constant(stream)},
+        cycles=band_cycles(height),
+        rows=axis.out,
+        band_cycles=band_cycles,
+        macs=work.macs,
+        code_bytes=sum(routine.code_bytes + 50 for routine in routines) + 80,
+        stack_bytes=100,
+        hot_loop_bytes=writers[-1].hot_bytes,
+        constant_passes=height / rows * -(-dims.upper(work.window.columns.out) // pixels),
+        features=dsp_features(target),
+    )
