@@ -6,17 +6,19 @@ import inspect
 import os
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from tinsmith import boards
 from tinsmith.build import Build
 from tinsmith.graph import Graph as LoadedGraph
+from tinsmith.measurement import linked_report
 from tinsmith.sizes import size_in_bytes
 from tinsmith.sources import load
 from tinsmith.toolchains import host_target
 from tinsmith_codegen import compiler
 from tinsmith_codegen.emit.names import default_name
-from tinsmith_codegen.errors import Error
+from tinsmith_codegen.errors import CheckFailed, Error
 from tinsmith_codegen.ir import Graph
 from tinsmith_codegen.ir.names import suggestion
 from tinsmith_codegen.options import BuildOptions, Goal
@@ -56,7 +58,31 @@ def compile(
     )
     found = None if board is None else boards.find(board)
     checked = build_options(graph, target, found, **options)
-    return Build(graph, checked, compiler.generate(graph, checked), found)
+    build = Build(graph, checked, compiler.generate(graph, checked), found)
+    is_budgeted = checked.flash is not None and checked.target.is_microcontroller
+    return _linked_within(build, checked.flash or 0) if is_budgeted else build
+
+
+def _linked_within(build: Build, budget: int) -> Build:
+    """The size of code depends on the C compiler, so a build that is near its budget is linked."""
+    while build.report.flash_bytes + build.report.code_bytes > budget:
+        try:
+            linked = linked_report(build)
+        except Error:  # There is no toolchain, so the estimate has to do.
+            break
+        if linked.flash_bytes <= budget:
+            break
+        tighter = replace(
+            build.options, flash=build.report.flash_bytes - (linked.flash_bytes - budget)
+        )
+        try:
+            build = replace(build, generated=compiler.generate(build.graph, tighter))
+        except CheckFailed:
+            raise CheckFailed(
+                f"the model does not fit in {budget:,} bytes of flash. Linked with "
+                f"{linked.sizes_from}, it takes {linked.flash_bytes:,}. Allow more."
+            ) from None
+    return build
 
 
 def build_options(

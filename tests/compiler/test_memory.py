@@ -13,6 +13,7 @@ from support import checks, layers, needs
 from support.builder import RELU, SAME, Builder
 from support.loops import branch, counted_loop
 from tinsmith.measurement import measure
+from tinsmith_codegen.emit import sizes
 from tinsmith_codegen.errors import CheckFailed
 from tinsmith_codegen.memory import checker
 from tinsmith_codegen.program import steps
@@ -150,6 +151,17 @@ def test_a_build_fits_its_flash_budget_when_linked(toolchain):
             checks.build(model, "cortex-m4", flash=least), toolchain=toolchain, by_step=False
         ).report.flash_bytes
         <= least
+    )
+
+
+def test_a_flash_budget_holds_where_the_estimate_is_too_low(monkeypatch):
+    model = layers.small_cnn(Builder(), size=32).build()
+    budget = measure(checks.build(model, "cortex-m4"), by_step=False).report.flash_bytes - 200
+    monkeypatch.setattr(sizes, "_API_BYTES", -2500)
+    assert checks.build(model, "cortex-m4").report.flash_bytes < budget
+    assert (
+        measure(checks.build(model, "cortex-m4", flash=budget), by_step=False).report.flash_bytes
+        <= budget
     )
 
 

@@ -33,15 +33,9 @@ def baseline(name, target="cortex-m4"):
 
 def measured(name, target="cortex-m4", toolchain="gcc", flags=(), **options):
     built = tinsmith.compile(needs.model(name), target, **options)
-    found = measure(built, toolchain=toolchain, flags=flags, by_step=False)
     if target == "cortex-m4" and not flags:
-        assert (
-            0
-            <= built.report.ram_bytes - found.report.ram_bytes
-            <= max(256, 0.05 * found.report.ram_bytes)
-        )
-        assert found.report.flash_bytes <= built.report.flash_bytes
-    return found
+        return checks.assert_report_holds(built, toolchain)
+    return measure(built, toolchain=toolchain, flags=flags, by_step=False)
 
 
 @needs.shared

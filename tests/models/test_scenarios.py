@@ -62,6 +62,19 @@ def test_model(file, target):
     check(FOLDER / file, MODELS[file], target, flags=["-O0"] * (target == "portable"))
 
 
+@pytest.mark.parametrize(
+    "file",
+    [
+        pytest.param(file, marks=[] if file.startswith("signatures") else needs.sweep)
+        for file in MODELS
+    ],
+)
+def test_the_report_bounds_what_is_measured(file):
+    checks.assert_report_holds(
+        tinsmith.compile(FOLDER / file, "cortex-m4", plugins=PLUGINS, max_items=8)
+    )
+
+
 @needs.sweep
 @pytest.mark.parametrize("goal", ["ram", "flash"])
 @pytest.mark.parametrize("file", MODELS)

@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 import tinsmith
 from support.builder import Builder
 from tinsmith.cli.app import app
+from tinsmith.measurement import measure
 from tinsmith.toolchains import runs_natively
 from tinsmith.verification import generated_cases, verify
 from tinsmith_codegen.targets import Architecture
@@ -47,6 +48,15 @@ def assert_matches(
     assert [str(difference) for difference in verdict.differences] == []
     assert verdict.tensors
     return verdict
+
+
+def assert_report_holds(built, toolchain=None):
+    """The estimates are never too low, and that of RAM is close."""
+    found = measure(built, toolchain=toolchain, by_step=False)
+    real, promised = found.report, built.report
+    assert 0 <= promised.ram_bytes - real.ram_bytes <= max(256, 0.05 * real.ram_bytes)
+    assert real.flash_bytes <= promised.flash_bytes
+    return found
 
 
 def random_inputs(built, seed=0):

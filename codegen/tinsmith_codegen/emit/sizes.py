@@ -9,6 +9,10 @@ from tinsmith_codegen.memory.plan import Plan
 from tinsmith_codegen.program import Step
 
 _INVOKE_STACK = 72
+_CHAIN_MEMBER_STACK = 14
+"""Two counters, and its share of the addresses that the loop keeps."""
+_MOST_SPILLS = 96
+"""In a long run of calls, compilers keep the addresses that recur on the stack."""
 _API_BYTES = 420
 _CALL_BYTES = 24
 _ARGUMENT_BYTES = 7
@@ -22,8 +26,8 @@ def stack_bytes(plan: Plan) -> int:
     deepest = max(
         (s.kernel.stack_bytes + 4 * max(len(s.kernel.arguments) - 2, 0) for s in steps), default=0
     )
-    counters = max((8 * len(chain.steps) for chain in plan.chains), default=0)
-    return _INVOKE_STACK + deepest + counters
+    counters = max((_CHAIN_MEMBER_STACK * len(chain.steps) for chain in plan.chains), default=0)
+    return _INVOKE_STACK + min(len(steps) // 2, _MOST_SPILLS) + deepest + counters
 
 
 def code_bytes(

@@ -115,7 +115,8 @@ def _traced(
     by_step: bool,
 ) -> Measurement:
     tracer, address = Tracer(core), model.ask(Request.MODEL_ADDRESS)
-    function = f"{model.interface.entry_points[number].prefix}_invoke"
+    prefix = model.interface.entry_points[number].prefix if number else model.interface.name
+    function = f"{prefix}_invoke"
     units = {"instructions": "instructions"}
     if bare.report.target == _HAS_M4_TIMINGS:
         units["estimated_cycles"] = "cycles"
