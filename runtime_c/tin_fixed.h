@@ -23,6 +23,13 @@ TIN_INLINE int32_t tin_high_multiply(int32_t a, int32_t b)
     const int32_t second = a_low * b_high + (uint16_t)first + (1 << 14);
     return (int32_t)(2u * (uint32_t)(a_high * b_high + (first >> 16)) + (uint32_t)(second >> 15));
 #else
+#if defined(__GNUC__) && defined(__ARM_FEATURE_SIMD32)
+    /* Doubled, such a multiplier wraps to 2b - 2^32, and adding `a` makes up for that. */
+    if (__builtin_constant_p(b) && b >= 1 << 30) {
+        __asm__("smmlar %0, %1, %2, %1" : "=r"(a) : "r"(a), "r"(2u * (uint32_t)b));
+        return a;
+    }
+#endif
     return (int32_t)(((int64_t)a * b + (1 << 30)) >> 31);
 #endif
 }
@@ -74,11 +81,15 @@ TIN_INLINE int32_t tin_rescale_once(int64_t x, int32_t multiplier, int shift)
 
 TIN_SHARED int tin_bit_length(uint32_t x)
 {
+#if defined(__GNUC__) && !defined(__ARM_ARCH_6M__)
+    return x ? 32 - __builtin_clz(x) : 0;
+#else
     int length = 0;
     for (int step = 16; step; step /= 2) {
         if (x >> step) x >>= step, length += step;
     }
     return length + (int)x;
+#endif
 }
 
 /* Scales a sum and divides it by a count that is known only now. */

@@ -158,7 +158,7 @@ def convolution(work: Convolution, target: Target) -> Iterator[Kernel]:
         {"stream": stream},
         lambda pixels: _cycles(style, unit, shape, groups, vectors, pixels) + fetch,
         shape.pixels,
-        stack_bytes=96 if shape.pixels > 1 else 48,
+        stack_bytes=min(44 + 4 * shape.pixels * shape.vectors, 96),
     )
     yield unit.adopt(strips.kernel(layout, tile, _gather(layout, style, unit)))
 
