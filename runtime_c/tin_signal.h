@@ -9,7 +9,8 @@ TIN_SHARED uint32_t tin_rounded_sqrt(uint64_t x)
 {
     const uint64_t most = x >> 32 ? 0xffffffffu : 0xffffu;
     uint64_t root = 0;
-    for (uint64_t bit = (uint64_t)1 << 62; bit; bit >>= 2) {
+    const int length = x >> 32 ? 32 + tin_bit_length((uint32_t)(x >> 32)) : tin_bit_length((uint32_t)x | 1);
+    for (uint64_t bit = (uint64_t)1 << ((length - 1) & ~1); bit; bit >>= 2) {
         if (x >= root + bit) x -= root + bit, root += 2 * bit;
         root >>= 1;
     }

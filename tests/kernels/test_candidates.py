@@ -36,7 +36,16 @@ def hot_layers(dtype, seed):
     for kind in ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV"):
         CASES[kind](b, kind, dtype)
         CASES[kind](b, kind, dtype, extreme=True)
-    for kind in ("ADD", "MUL", "AVERAGE_POOL_2D", "MAX_POOL_2D", "MEAN", "SOFTMAX", "BATCH_MATMUL"):
+    for kind in (
+        "ADD",
+        "MUL",
+        "LEAKY_RELU",
+        "AVERAGE_POOL_2D",
+        "MAX_POOL_2D",
+        "MEAN",
+        "SOFTMAX",
+        "BATCH_MATMUL",
+    ):
         CASES[kind](b, kind, dtype)
     x = b.input((1, b.between(3, 6), b.between(5, 9), b.pick(8, 16, 24)), dtype)
     layers.conv(b, x, b.pick(16, 20, 33), (1, 1), activation=RELU)

@@ -8,13 +8,14 @@ from typing import ClassVar
 import numpy as np
 
 from tinsmith_codegen.formula import Formula, Function
-from tinsmith_codegen.ir import Array, DType, Tensor
+from tinsmith_codegen.ir import Array, DType, Operator, Tensor
 from tinsmith_codegen.numerics import transcendental
 from tinsmith_codegen.numerics.fixed_point import Scale, round_away, rounding_shift
 from tinsmith_codegen.ops.arithmetic import centred, stored
 from tinsmith_codegen.ops.common import Activation, float_limits
 from tinsmith_codegen.ops.declaration import FLOAT, QUANTIZED
 from tinsmith_codegen.ops.unary import EXP, Unary
+from tinsmith_codegen.primitives import Map, QuantizedLeak
 
 SIGMOID_TABLE = transcendental.sigmoid_table()
 LOGISTIC = Function(
@@ -73,14 +74,24 @@ class LeakyRelu(Unary, kind="LEAKY_RELU"):
     def real(self, x: Formula) -> Formula:
         return x.by_sign(x * self.alpha)
 
-    def quantized(self, source: Tensor, output: Tensor, x: Formula) -> Formula:
+    def _scales(self, source: Tensor, output: Tensor) -> tuple[Scale, Scale]:
         reals = [source.scale / output.scale, source.scale * self.alpha / output.scale]
         if output.dtype is DType.UINT8:
             product = np.float32(source.scale * self.alpha)
             reals = [float(np.float32(reals[0])), float(product / np.float32(output.scale))]
+        return Scale.of(reals[0]), Scale.of(reals[1])
+
+    def map(self, op: Operator) -> Map:
+        source, output = op.input(0), op.output
+        if source.dtype is not DType.INT16 or source.zero_point or output.zero_point:
+            return super().map(op)
+        whole, scales = self.whole_formula(op), self._scales(source, output)
+        return QuantizedLeak(output, (source,), whole, scales=scales, limits=(-(2**15), 2**15 - 1))
+
+    def quantized(self, source: Tensor, output: Tensor, x: Formula) -> Formula:
         steps = centred(x, source)
         negative = steps.apply(Function("({0} < 0)", lambda x: x < 0), dtype=DType.BOOL)
-        positive, leaked = (steps.rescale(Scale.of(real)) for real in reals)
+        positive, leaked = map(steps.rescale, self._scales(source, output))
         return stored(negative.where(leaked, positive), output)
 
 

@@ -9,7 +9,13 @@ from tinsmith_codegen.primitives.contraction import (
     MatMul,
     Requantize,
 )
-from tinsmith_codegen.primitives.elementwise import Lookup, Map, QuantizedAdd, QuantizedMultiply
+from tinsmith_codegen.primitives.elementwise import (
+    Lookup,
+    Map,
+    QuantizedAdd,
+    QuantizedLeak,
+    QuantizedMultiply,
+)
 from tinsmith_codegen.primitives.movement import Copy, Fill, Join
 from tinsmith_codegen.primitives.reduction import History, Pool, Reduce, Resize, Softmax
 
@@ -29,6 +35,7 @@ __all__ = [
     "Pool",
     "Primitive",
     "QuantizedAdd",
+    "QuantizedLeak",
     "QuantizedMultiply",
     "Reduce",
     "Requantize",

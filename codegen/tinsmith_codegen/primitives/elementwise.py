@@ -119,6 +119,14 @@ class QuantizedMultiply(Map):
     limits: tuple[int, int]
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class QuantizedLeak(Map):
+    """An int16 input with no zero point is scaled by one factor above 0, and by another below."""
+
+    scales: tuple[Scale, Scale]
+    limits: tuple[int, int]
+
+
 @dataclass(frozen=True, eq=False)
 class Lookup(Primitive):
     output: Tensor

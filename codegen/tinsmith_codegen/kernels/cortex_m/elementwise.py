@@ -15,7 +15,7 @@ from tinsmith_codegen.kernels.cortex_m.finish import saturate, store_mnemonic
 from tinsmith_codegen.kernels.cortex_m.sets import DSP, dsp_features
 from tinsmith_codegen.kernels.portable.elementwise import map_kernel
 from tinsmith_codegen.numerics.fixed_point import Scale
-from tinsmith_codegen.primitives import Map, QuantizedAdd, QuantizedMultiply
+from tinsmith_codegen.primitives import Map, QuantizedAdd, QuantizedLeak, QuantizedMultiply
 from tinsmith_codegen.targets import Target
 
 _FIRST, _SECOND, _OUTPUT, _COUNT = REGISTERS[:4]
@@ -28,6 +28,7 @@ class _Lines:
     def __init__(self, work: Map, target: Target) -> None:
         self.work, self.target, self.dtype = work, target, work.output.dtype
         self.code = Assembler(REGISTERS[4:], target.is_microcontroller)
+        self._sources = (_FIRST, _SECOND)[: len(work.inputs)]
         self.code.enter()
 
     def hold(self, value: int) -> str:
@@ -44,7 +45,7 @@ class _Lines:
             code.branch("lt", f"{done}f")
             again, code.cycles = code.label(), 0
             body(count)
-            for pointer in (_FIRST, _SECOND, _OUTPUT):
+            for pointer in (*self._sources, _OUTPUT):
                 code.advance(pointer, count * self.dtype.size)
             code.do(f"subs {_COUNT}, #{count}")
             code.branch("ge", f"{again}b")
@@ -62,14 +63,14 @@ class _Lines:
         return replace(bare, code_bytes=routine.code_bytes + 70, features=dsp_features(self.target))
 
     def elements(
-        self, count: int, compute: Callable[[Register, Register], Register], limits: tuple[int, int]
+        self, count: int, compute: Callable[..., Register], limits: tuple[int, int]
     ) -> None:
         code, size = self.code, self.dtype.size
         for offset in reversed(range(0, count * size, size)):
-            a, b = (
-                code.load("ldrsb" if size == 1 else "ldrsh", p, offset) for p in (_FIRST, _SECOND)
-            )
-            value = saturate(code, compute(a, b), 0, self.dtype, *limits)
+            values = [
+                code.load("ldrsb" if size == 1 else "ldrsh", p, offset) for p in self._sources
+            ]
+            value = saturate(code, compute(*values), 0, self.dtype, *limits)
             code.store(store_mnemonic(self.dtype), value, _OUTPUT, offset)
 
     def rescaler(self, scale: Scale, left: int = 0) -> Callable[[Register], Register]:
@@ -153,6 +154,23 @@ def add(work: QuantizedAdd, target: Target) -> Iterator[Kernel]:
 
     # Subtracting the most negative int16 from the most positive one reaches 2^30 - 2^14.
     yield lines.kernel("add_exact", lambda count: lines.elements(count, compute, work.limits))
+
+
+@DSP.offers(QuantizedLeak)
+def leak(work: QuantizedLeak, target: Target) -> Iterator[Kernel]:
+    if max(scale.shift for scale in work.scales) > 14:
+        return
+    lines = _Lines(work, target)
+    above, below = (
+        lines.rescaler(Scale(s.multiplier, min(s.shift, 0)), max(s.shift, 0)) for s in work.scales
+    )
+
+    def compute(value: Register) -> Register:
+        positive = lines.code.op("bic {d}, {0}, {0}, asr #31", value)
+        negative = lines.code.op("sub {d}, {0}, {1}", value, positive)
+        return lines.code.op("add {d}, {0}, {1}", above(positive), below(negative))
+
+    yield lines.kernel("leak", lambda count: lines.elements(count, compute, work.limits))
 
 
 @DSP.offers(QuantizedMultiply)

@@ -13,7 +13,7 @@ from tinsmith_codegen.kernels import affine
 from tinsmith_codegen.kernels.portable.elementwise import flips_sign_bit, map_kernel
 from tinsmith_codegen.kernels.vector.finish import Finish, uniform
 from tinsmith_codegen.kernels.vector.units import VECTOR, Unit, unit_of
-from tinsmith_codegen.primitives import Lookup, Map, QuantizedAdd, QuantizedMultiply
+from tinsmith_codegen.primitives import Lookup, Map, QuantizedAdd, QuantizedLeak, QuantizedMultiply
 from tinsmith_codegen.targets import Target
 
 
@@ -27,7 +27,7 @@ def floats(work: Map, target: Target) -> Iterator[Kernel]:
 
 
 def _integers(
-    work: QuantizedAdd | QuantizedMultiply,
+    work: QuantizedAdd | QuantizedLeak | QuantizedMultiply,
     unit: Unit,
     name: str,
     result: str,
@@ -88,6 +88,18 @@ def multiply(work: QuantizedMultiply, target: Target) -> Iterator[Kernel]:
     if _is_signed(work, unit) and (scaling := uniform(unit, work.scale, largest)):
         product = f"tin_vi_mul({_centred(work, 0)}, {_centred(work, 1)})"
         yield _integers(work, unit, "multiply", scaling.of(product), work.output.zero_point, 12)
+
+
+@VECTOR.offers(QuantizedLeak)
+def leak(work: QuantizedLeak, target: Target) -> Iterator[Kernel]:
+    unit = unit_of(target)
+    above, below = (uniform(unit, scale, 2**15) for scale in work.scales)
+    if unit.lanes > 1 and above and below and min(scale.multiplier for scale in work.scales) > 0:
+        parts = (
+            above.of("tin_vi_max(x0, tin_vi_splat(0))"),
+            below.of("tin_vi_min(x0, tin_vi_splat(0))"),
+        )
+        yield _integers(work, unit, "leak", f"tin_vi_add({', '.join(parts)})", 0, 16)
 
 
 @VECTOR.offers(Lookup)
