@@ -1,12 +1,14 @@
 """Emulated speed, RAM and flash on Cortex-M cores. With --every-model, cycles per MAC of each."""
 
 import sys
+from unittest import mock
 
 import cmsis_nn
 from common import ROOT, baselines, means, path_of, public_models, table
 
 import tinsmith
 from tinsmith.measurement import measure
+from tinsmith_codegen import passes
 
 M4 = baselines("cortex-m4")
 
@@ -103,6 +105,15 @@ def main():
     )
     means(rows, 3)
     chart(rows)
+    with mock.patch.object(
+        passes,
+        "AFTER_INFERENCE",
+        [p for p in passes.AFTER_INFERENCE if p is not passes.prune_channels],
+    ):
+        whole = measured("mlperf_vww_int8").totals["estimated_cycles"]
+    print(
+        f"With its constant channels kept, mlperf_vww_int8 gains {M4['mlperf_vww_int8']['cycles'] / whole:.2f}."
+    )
     headings = (
         "Model",
         "Baseline RAM",

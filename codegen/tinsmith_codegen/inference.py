@@ -27,6 +27,7 @@ from tinsmith_codegen.ir import (
     edit,
 )
 from tinsmith_codegen.ir.dims import Symbol
+from tinsmith_codegen.ir.lists import ListType
 from tinsmith_codegen.ops.common import lengths
 from tinsmith_codegen.ops.declaration import (
     Declaration,
@@ -56,6 +57,8 @@ class Findings:
     facts: dict[Tensor, Any] = field(default_factory=dict)
     """The variable that a handle names, or what is known of a list's contents."""
     variables: dict[object, Tensor] = field(default_factory=dict)
+    bounded_lists: list[ListType] = field(default_factory=list)
+    """Those whose capacity an enclosing loop has settled."""
     input_lengths: set[Symbol] = field(default_factory=set)
 
 

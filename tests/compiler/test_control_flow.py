@@ -131,3 +131,39 @@ def test_map_table_applies_one_model_to_each_input(join, shapes):
 def test_map_table_names_the_element_that_does_not_fit():
     with pytest.raises(tinsmith.Error, match=r"element 2.*1x5"):
         tinsmith.map_table(dense_model(), 3, shapes={"x2": (1, 5)})
+
+
+def appending(turns):
+    """In each turn of two nested loops, one item goes after the last."""
+    b = Builder()
+    shape, x = b.constant([2]), b.input((2,), name="x")
+
+    def append(body, rows, x):
+        size = body.op("TensorListLength", [rows], shape=(), dtype="int32")
+        return body.op("TensorListSetItem", [rows, size, x]), body.op("NEG", [x])
+
+    rows = b.op("TensorListReserve", [shape, b.constant(0)], shape=(), dtype="variant")
+    rows, _ = counted_loop(
+        b,
+        turns(b),
+        [rows, x],
+        lambda body, *given: counted_loop(body, body.constant(5), given, append),
+    )
+    b.outputs(b.op("TensorListStack", [rows, shape], x, shape=(1, 2), name="y"))
+    return b
+
+
+def test_loop_bounds_give_the_capacity_of_a_list_that_is_appended_to():
+    built = checks.build(appending(lambda b: b.constant(6)))
+    assert built.interface.entry_points[0].outputs[0].shape == (30, 2)
+    assert checks.load(built).run({"x": [1, 2]})["y"].tolist() == [[1, 2], [-1, -2]] * 15
+
+
+def test_appending_without_a_bound_asks_for_one():
+    model = appending(lambda b: b.input((), "int32", name="n"))
+    with pytest.raises(tinsmith.Error, match="--max-items"):
+        checks.build(model)
+    with checks.load(checks.build(model, max_items=40)) as loaded:
+        assert len(loaded.run({"x": [1, 2], "n": 8})["y"]) == 40
+        with pytest.raises(tinsmith.Error, match="--max-items"):
+            loaded.run({"x": [1, 2], "n": 9})

@@ -38,11 +38,26 @@ def measured(name, target="cortex-m4", toolchain="gcc", flags=(), **options):
     return measure(built, toolchain=toolchain, flags=flags, by_step=False)
 
 
+def assert_no_worse_than_recorded(key, found):
+    """After a gain, record it by running this file in one process with TINSMITH_RECORD=1."""
+    figures = {
+        "instructions": found.totals["instructions"],
+        "ram": found.report.ram_bytes,
+        "flash": found.report.flash_bytes,
+    }
+    recorded = json.loads(RECORD.read_text())
+    if os.environ.get("TINSMITH_RECORD"):
+        RECORD.write_text(json.dumps(recorded := recorded | {key: figures}, indent=2) + "\n")
+    figures["instructions"] -= "m55" in key  # Its count comes from a timer, and rounds.
+    assert {name: figure for name, figure in figures.items() if figure > recorded[key][name]} == {}
+
+
 @needs.shared
 @pytest.mark.parametrize("name", needs.REFERENCE_MODELS)
 def test_cortex_m4_beats_the_baseline(name):
     ours, theirs = measured(name), baseline(name)
     cycles = ours.totals["estimated_cycles"]
+    assert_no_worse_than_recorded(f"cortex-m4 {name}", ours)
     assert theirs["cycles"] / cycles >= SPEED_UPS[name]
     assert ours.report.estimated_cycles == pytest.approx(cycles, rel=0.1)
     assert ours.report.ram_bytes <= theirs["ram"] * (0.65 if name in STREAMED else 1)
@@ -101,17 +116,7 @@ def test_other_cores_beat_the_baseline(target, each, mean):
 @needs.targets("cortex-m0plus", "cortex-m4", "cortex-m55")
 @pytest.mark.parametrize("dtype", ["int8", "int16", "float32"])
 def test_no_figure_is_worse_than_recorded(target, dtype):
-    """After a gain, record it by running this test alone with TINSMITH_RECORD=1."""
-    found = measure(
-        checks.build(layers.small_cnn(Builder(), dtype, 32), target), toolchain="gcc", by_step=False
+    built = checks.build(layers.small_cnn(Builder(), dtype, 32), target)
+    assert_no_worse_than_recorded(
+        f"{target} {dtype}", measure(built, toolchain="gcc", by_step=False)
     )
-    figures = {
-        "instructions": found.totals["instructions"],
-        "ram": found.report.ram_bytes,
-        "flash": found.report.flash_bytes,
-    }
-    recorded, key = json.loads(RECORD.read_text()), f"{target} {dtype}"
-    if os.environ.get("TINSMITH_RECORD"):
-        RECORD.write_text(json.dumps(recorded := recorded | {key: figures}, indent=2) + "\n")
-    figures["instructions"] -= target == "cortex-m55"  # Its count comes from a timer, and rounds.
-    assert {name: figure for name, figure in figures.items() if figure > recorded[key][name]} == {}

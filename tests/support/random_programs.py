@@ -67,7 +67,7 @@ def collect(rng, depth):
     def run(a, b, n):
         def turn(i, rows, c, d):
             c, d = body(c, d, n)
-            return i + 1, rows.write(i, c), c, d
+            return i + 1, rows.write(rows.size() if grows and reading else i, c), c, d
 
         rows = tf.TensorArray(
             tf.float32, 0 if grows else n + 1, dynamic_size=grows, element_shape=[WIDTH]

@@ -12,6 +12,7 @@ from tinsmith_codegen.errors import InvalidLayer
 from tinsmith_codegen.ir import Dim, DType, Length, Operator, Shape, Subgraph, Tensor, dims
 from tinsmith_codegen.ir.dims import Symbol
 from tinsmith_codegen.ir.graph import clone
+from tinsmith_codegen.ir.lists import ListType
 from tinsmith_codegen.ops import trip_count
 from tinsmith_codegen.ops.common import expect, for_each
 from tinsmith_codegen.ops.declaration import Untyped, operator
@@ -161,7 +162,9 @@ class While(Untyped, kind="WHILE"):
 
         within = Length.of(replace(turn, high=max(turn.high - 1, 0)))
         inner = arguments(within, scope.child())
+        already_bounded = len(scope.findings.bounded_lists)
         step = self._settle(body, inner, variables, most, scope)
+        del scope.findings.bounded_lists[already_bounded:]
         subgraphs = [replace(step, outputs=[step.outputs[index] for index in carried])]
         if not trips.is_exact:
             subgraphs.append(specialise(test, arguments(Length.of(turn), scope.child()), scope))
@@ -205,13 +208,20 @@ class While(Untyped, kind="WHILE"):
         """Infer the body until what it hands on fits what it was given."""
         lists = [tensor.items for tensor in arguments if tensor.items]
         own: set[Dim] = set()
-        for _ in range(_MOST_TRIALS):
-            before = [astuple(items) for items in lists]
+        for trial in range(_MOST_TRIALS):
+            before, capacities = (
+                [astuple(items) for items in lists],
+                [items.capacity for items in lists],
+            )
             length_count, problem_count = len(scope.graph.lengths), len(scope.findings.problems)
             step = specialise(body, arguments, scope)
             if len(scope.findings.problems) > problem_count:
                 return step
             changed = before != [astuple(items) for items in lists]
+            for items, capacity in zip(lists, capacities, strict=True):
+                # One that still grows is appended to, and so would grow in each trial.
+                if trial >= 2 and items.capacity > capacity:
+                    self._bound(items, items.capacity - capacity, trial + 1, most_turns, scope)
             widened = []
             for index, variable in variables.items():
                 result = step.outputs[index]
@@ -238,6 +248,17 @@ class While(Untyped, kind="WHILE"):
                 own.add(size)
                 variable.shape = (*variable.shape[:axis], size, *variable.shape[axis + 1 :])
         raise InvalidLayer("its shapes do not settle; give its values fixed shapes in the source")
+
+    def _bound(
+        self, items: ListType, growth: int, tried: int, most_turns: int | None, scope: Scope
+    ) -> None:
+        if most_turns is None or scope.options.max_items is not None:
+            items.capacity = max(
+                items.capacity, scope.most_items(f"the length of the list {items.name!r}")
+            )
+        else:
+            items.capacity += growth * max(most_turns - tried, 0)
+        scope.findings.bounded_lists.append(items)
 
     def _varying_size(
         self, variable: Tensor, axis: int, next_size: Dim, most_turns: int | None, scope: Scope

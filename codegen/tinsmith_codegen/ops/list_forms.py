@@ -91,7 +91,7 @@ class ListSetItem(_ListForm, kind=_forms("TensorListSetItem")):
 
 class ListPushBack(_ListForm, kind=_forms("TensorListPushBack")):
     def build(self, op: Operator, lists: Lists) -> Sequence[Tensor]:
-        return [lists.write(op.input(0), lists.end(op.input(0)), op.input(1), True)]
+        return [lists.write(op.input(0), lists.number(lists.count(op.input(0))), op.input(1), True)]
 
 
 class ListScatterInto(_ListForm, kind=_forms("TensorListScatterIntoExistingList")):

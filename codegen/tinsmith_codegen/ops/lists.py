@@ -86,6 +86,8 @@ class Lists:
 
     def _grow(self, kind: ListType, needed: Dim | None, grows: bool | None) -> None:
         given = self._scope.options.max_items
+        if kind in self._scope.findings.bounded_lists:
+            return
         if needed is not None:
             most = dims.upper(needed)
             most = most if given is None or isinstance(needed, int) else min(most, given)
@@ -142,20 +144,13 @@ class Lists:
             items[place] = self._scope.apply("GATHER", values, position) if rank else values
         return tuple(items)
 
-    def end(self, source: Tensor) -> Tensor:
-        """The number of items, with no bound on it assumed."""
-        kind, contents = self._contents(source)
-        if contents.count is not None:
-            return self.number(contents.count)
-        stored = Tensor(f"{kind.name}/count", DType.INT32, ())
-        self._scope.emit(operator(CountList(), [source], stored))
-        return stored
-
     def count(self, source: Tensor) -> Dim:
         kind, contents = self._contents(source)
         if contents.count is not None:
             return contents.count
-        reader = Operator("", [self.end(source)], [])
+        stored = Tensor(f"{kind.name}/count", DType.INT32, ())
+        self._scope.emit(operator(CountList(), [source], stored))
+        reader = Operator("", [stored], [])
         self._scope.resolve(reader, 0, 0, kind.capacity)
         count = lengths(reader.input(0))[0]
         self._scope.facts[source] = Contents(count)
