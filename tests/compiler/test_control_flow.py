@@ -167,3 +167,16 @@ def test_appending_without_a_bound_asks_for_one():
         assert len(loaded.run({"x": [1, 2], "n": 8})["y"]) == 40
         with pytest.raises(tinsmith.Error, match="--max-items"):
             loaded.run({"x": [1, 2], "n": 9})
+
+
+def test_a_list_is_split_into_items_that_differ_in_length():
+    b = Builder()
+    x, shape = b.input((5, 2), name="x"), b.constant([-1, 2])
+    parts = b.op(
+        "TensorListSplit", [x, shape, b.constant([2, 3], "int64")], shape=(), dtype="variant"
+    )
+    b.op("TensorListGetItem", [parts, b.input((), "int32", name="i"), shape], x, name="y")
+    rows, model = np.arange(10, dtype=np.float32).reshape(5, 2), checks.load(checks.build(b))
+    np.testing.assert_equal(
+        [model.run({"x": rows, "i": i})["y"] for i in (0, 1)], np.split(rows, [2])
+    )

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from tinsmith_codegen.ir import DType, Operator, Tensor
-from tinsmith_codegen.ops.declaration import Untyped
+from tinsmith_codegen.ops.common import integers
+from tinsmith_codegen.ops.declaration import Untyped, constraint
 from tinsmith_codegen.ops.lists import Lists
 
 if TYPE_CHECKING:
@@ -118,3 +119,16 @@ class ListStack(_ListForm, kind=_forms("TensorListStack")):
 class ListConcat(_ListForm, kind=_forms("TensorListConcat", "TensorListConcatV2")):
     def build(self, op: Operator, lists: Lists) -> Sequence[Tensor]:
         return lists.concatenate(op.input(0), op.optional_input(1))
+
+
+class ListSplit(_ListForm, kind=_forms("TensorListSplit", "TensorArraySplitV3")):
+    @constraint
+    def has_constant_lengths(self, op: Operator) -> bool:
+        """The lengths must be constant."""
+        return op.input(2).is_constant
+
+    def build(self, op: Operator, lists: Lists) -> Sequence[Tensor]:
+        sizes = integers(op.input(2))
+        if op.kind.endswith("V3"):
+            return [lists.split(op.input(3), op.input(1), sizes)]
+        return [lists.split(lists.create(len(sizes), None, None), op.input(0), sizes)]

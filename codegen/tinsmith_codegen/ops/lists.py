@@ -127,6 +127,16 @@ class Lists:
         )
         return result
 
+    def split(self, target: Tensor, values: Tensor, sizes: Sequence[int]) -> Tensor:
+        self._scope.same(values.shape[0], sum(sizes))
+        rest = values.rank - 1
+        for index, size in enumerate(sizes):
+            part = self._scope.apply(
+                "SLICE", values, [sum(sizes[:index])] + [0] * rest, [size] + [-1] * rest
+            )
+            target = self.write(target, self.number(index), part)
+        return target
+
     def _tracked(
         self, old: Contents, count: Dim | None, places: list[Dim] | None, values: Tensor, rank: int
     ) -> tuple[Tensor | None, ...] | None:
