@@ -111,9 +111,8 @@ def main():
         [p for p in passes.AFTER_INFERENCE if p is not passes.prune_channels],
     ):
         whole = measured("mlperf_vww_int8").totals["estimated_cycles"]
-    print(
-        f"With its constant channels kept, mlperf_vww_int8 gains {M4['mlperf_vww_int8']['cycles'] / whole:.2f}."
-    )
+    gain = M4["mlperf_vww_int8"]["cycles"] / whole
+    print(f"With its constant channels kept, mlperf_vww_int8 gains {gain:.2f}.")
     headings = (
         "Model",
         "Baseline RAM",

@@ -255,7 +255,8 @@ def _kernel(
     """A tile is `pixels` outputs of one row, or in a 1-D layer the outputs of that many `rows`."""
     writers = [_written(work, ending, target, pixels)]
     writers += [_written(_lying(work, rows), ending, target, rows)] if rows > 1 else []
-    parameters = f"uintptr_t input, {work.output.dtype.c_type} *output, uint32_t padded, const uint32_t *stream"
+    c_type = work.output.dtype.c_type
+    parameters = f"uintptr_t input, {c_type} *output, uint32_t padded, const uint32_t *stream"
     routines = [writer.code.routine("depthwise", parameters) for writer in writers]
     axis = work.window.rows
     height, overhead = dims.upper(axis.out), 20 + 5 * axis.taps * axis.is_padded
