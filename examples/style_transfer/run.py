@@ -49,16 +49,23 @@ def main():
     )
     files = (folder / name for name in ("input.png", "output.png", "output.f32"))
     ours = measured("java", "-cp", folder / "java/style.jar", HERE / "Stylize.java", *files)
-    theirs = measured(*network, "run")
+    theirs = measured(*network, "float32")
+    # TensorFlow's own float32 means drift over a large picture, so both are held against float64.
+    measured(*network, "float64")
 
-    expected = np.load(folder / "expected.npy").ravel()
-    error = np.abs(np.fromfile(folder / "output.f32", np.float32) - expected).max()
-    for name, (seconds, megabytes) in (("Tinsmith from Java", ours), ("TensorFlow", theirs)):
-        print(f"{name}: {seconds} s a call on one thread, {megabytes:,} MB at the peak")
-    print(
-        f"Wrote {folder / 'output.png'}. It differs from TensorFlow by at most {error:.2g} of 255."
-    )
-    sys.exit(int(not error <= 1e-4 * np.abs(expected).max() + 1e-6))
+    exact = np.load(folder / "float64.npy").ravel()
+    our_error = np.abs(np.fromfile(folder / "output.f32", np.float32) - exact).max()
+    their_error = np.abs(np.load(folder / "float32.npy").ravel() - exact).max()
+    for name, (seconds, megabytes), error in (
+        ("Tinsmith from Java", ours, our_error),
+        ("TensorFlow", theirs, their_error),
+    ):
+        print(
+            f"{name}: {seconds} s a call on one thread, {megabytes:,} MB at the peak, "
+            f"at most {error:.2g} of 255 from TensorFlow in float64"
+        )
+    print(f"Wrote {folder / 'output.png'}.")
+    sys.exit(int(not our_error <= max(1e-4 * np.abs(exact).max() + 1e-6, their_error)))
 
 
 if __name__ == "__main__":

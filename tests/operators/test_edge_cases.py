@@ -244,3 +244,12 @@ def test_lstm_state_outlives_a_call_until_reset(target, dtype):
         (third,) = model.run(inputs).values()
     assert not np.array_equal(first, second)
     np.testing.assert_array_equal(first, third)
+
+
+def test_the_mean_of_a_large_picture_keeps_its_precision():
+    b, shape = Builder(), (1, 1024, 1024, 3)
+    b.outputs(b.op("MEAN", [b.input(shape, "float32", name="picture"), b.constant([1, 2])]))
+    colour = np.float32([0.7, 0.1, 0.33])
+    with checks.load(checks.build(b, "host")) as model:
+        (mean,) = model.run({"picture": np.broadcast_to(colour, shape)}).values()
+    np.testing.assert_allclose(mean.ravel(), colour, rtol=4e-5)

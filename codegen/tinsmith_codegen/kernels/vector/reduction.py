@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tinsmith_codegen.ir import DType
+from tinsmith_codegen.ir import DType, dims
 from tinsmith_codegen.kernel import Code, Kernel
 from tinsmith_codegen.kernels.portable import reduction as portable
 from tinsmith_codegen.kernels.vector.finish import Finish
@@ -38,7 +38,10 @@ def reduce(work: Reduce, target: Target) -> Iterator[Kernel]:
     unit, is_float = unit_of(target), work.input.dtype is DType.FLOAT32
     is_narrow = work.input.dtype in (DType.INT8, DType.INT16) and work.combine.dtype is DType.INT32
     if unit.lanes > 1 and work.is_sum and (is_float or (is_narrow and work.inner != 1)):
-        add = Code("vector/sum.c.j2", {"work": work, "unit": unit, "is_float": is_float})
+        # Rounding errors grow with the length of a stretch, and with the number of stretches.
+        stretch = 1024 if is_float and dims.upper(work.count) > 2**16 else 64
+        values = {"work": work, "unit": unit, "is_float": is_float, "stretch": stretch}
+        add = Code("vector/sum.c.j2", values)
         yield unit.adopt(portable.reduce_kernel(work, "sum", 2 / unit.lanes, add))
 
 
