@@ -9,6 +9,16 @@
 #define SIMDE_ENABLE_NATIVE_ALIASES
 #include <simde/x86/avx512.h>
 #include <simde/x86/fma.h>
+/* SIMDe 0.7 gives one of these the wrong arguments, and lacks the other. */
+#undef _mm512_madd_epi16
+#undef _mm512_srav_epi32
+#define _mm512_madd_epi16 simde_mm512_madd_epi16
+#define _mm512_srav_epi32 tin_simde_srav
+TIN_INLINE __m512i tin_simde_srav(__m512i x, __m512i bits)
+{
+    const __m512i signs = _mm512_sub_epi32(_mm512_setzero_si512(), _mm512_srli_epi32(x, 31));
+    return _mm512_xor_si512(_mm512_srlv_epi32(_mm512_xor_si512(x, signs), bits), signs);
+}
 #elif !defined(__AVX2__) || !defined(__FMA__)
 #error "This code needs AVX2 and FMA. Build it with -mavx2 -mfma, or generate it for another target."
 #else

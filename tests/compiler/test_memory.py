@@ -118,7 +118,9 @@ def test_random_graphs_compute_the_reference(seed):
 
 
 @needs.micro
-@needs.targets("portable", "host", "cortex-m0plus", "cortex-m4", "cortex-m55", "cortex-a76")
+@needs.targets(
+    "portable", "x86-64-v3", "x86-64-vnni", "cortex-m0plus", "cortex-m4", "cortex-m55", "cortex-a76"
+)
 @pytest.mark.parametrize("dtype", ["int8", "int16", "float32"])
 def test_streaming_saves_ram_and_changes_no_result(target, dtype):
     model = layers.small_cnn(Builder(), dtype, size=32).build()

@@ -21,6 +21,8 @@ from tinsmith_codegen.primitives import Clamp, Convolution, MatMul
 from tinsmith_codegen.targets import Target
 
 _MOST_PIXELS = 8
+_MOST_STRIP_TILES = 16
+"""A longer strip of many rows gains nothing, and would outweigh the buffers of a streamed layer."""
 _LATENCY = 4
 
 
@@ -122,6 +124,8 @@ def convolution(work: Convolution, target: Target) -> Iterator[Kernel]:
     # A strip is read once for each block of channels, so even a direct one should stay cached.
     most = replace(layout, order=Order.ROWS if layout.order is Order.DIRECT else layout.order)
     fitting = most.sized(shape.pixels, unit.strip_bytes // style.strip.size).pixels
+    if layout.is_flat and layout.order is not Order.DIRECT:
+        fitting = min(fitting, _MOST_STRIP_TILES * shape.pixels)
     strip_count = -(-line // max(fitting, 4 * shape.pixels * (not target.is_microcontroller)))
     layout = replace(
         layout, pixels=min(strips.round_up(-(-line // strip_count), shape.pixels), line)
