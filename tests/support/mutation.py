@@ -90,11 +90,16 @@ def with_a_field_changed(data, rng):
             REALS if isinstance(value, float) else (*NUMBERS, rng.randrange(20), rng.randrange(160))
         )
     setattr(table, name, value)
-    packer = flatbuffers.Builder(len(data))
+    return packed(model) or with_bytes_changed(data, rng)
+
+
+def packed(model):
+    """None if a number does not fit its field."""
+    packer = flatbuffers.Builder()
     try:
         packer.Finish(model.Pack(packer), b"TFL3")
-    except TypeError:  # The number does not fit the field.
-        return with_bytes_changed(data, rng)
+    except TypeError:
+        return None
     return bytes(packer.Output())
 
 
@@ -120,22 +125,31 @@ def too_slow(*_):
     raise KeyboardInterrupt
 
 
-def main(first, last, runs=False):
+def try_each(models, runs=False):
+    """`models` gives a title, a file's bytes and a target for each."""
     signal.signal(signal.SIGVTALRM, too_slow)
-    models, built = originals(), 0
-    for seed in range(int(first), int(last)):
-        rng = random.Random(seed)
-        data = rng.choice([with_bytes_changed, with_a_field_changed])(rng.choice(models), rng)
+    if not runs:  # A runaway must not take the machine with it. ASan needs the address space.
+        resource.setrlimit(resource.RLIMIT_DATA, (2 * BYTES, 2 * BYTES))
+    built = 0
+    for title, data, target in models:
         try:
-            built += attempt(
-                data, rng.choice(["portable", "host", "host" if runs else "cortex-m4"]), runs
-            )
+            built += attempt(data, target, runs)
         except (Exception, KeyboardInterrupt):
-            print(f"seed {seed}: {traceback.format_exc(-2)}", flush=True)
+            print(f"{title}: {traceback.format_exc(-2)}", flush=True)
         if resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 > BYTES:
-            sys.exit(f"seed {seed} took too much memory")
+            sys.exit(f"{title} took too much memory")
     print(f"built {built}")
 
 
+def mutations(first, last, runs):
+    models = originals()
+    for seed in range(first, last):
+        rng = random.Random(seed)
+        data = rng.choice([with_bytes_changed, with_a_field_changed])(rng.choice(models), rng)
+        target = rng.choice(["portable", "host", "host" if runs else "cortex-m4"])
+        yield f"seed {seed}", data, target
+
+
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    runs = sys.argv[3:] == ["run"]
+    try_each(mutations(int(sys.argv[1]), int(sys.argv[2]), runs), runs)

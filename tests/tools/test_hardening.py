@@ -18,10 +18,9 @@ from support.mutation import with_bytes_changed
 from tinsmith_codegen.tflite import writer
 
 
-def mutations(first, last, *mode):
-    *failures, summary = checks.python(
-        "-m", "support.mutation", first, last, *mode, cwd=needs.ROOT / "tests"
-    ).splitlines()
+def builds(fuzzer, *arguments):
+    printed = checks.python("-m", f"support.{fuzzer}", *arguments, cwd=needs.ROOT / "tests")
+    *failures, summary = printed.splitlines()
     assert not failures, "\n".join(failures)
     return int(summary.split()[1])
 
@@ -31,13 +30,17 @@ def mutations(first, last, *mode):
     [(0, 300), *(pytest.param(n, n + 2000, marks=needs.sweep) for n in range(0, 20_000, 2000))],
 )
 def test_each_mutation_ends_in_a_build_or_an_error(first, last):
-    assert 0 < mutations(first, last) < last - first
+    assert 0 < builds("mutation", first, last) < last - first
+
+
+def test_each_extreme_option_ends_in_a_build_or_an_error():
+    assert builds("extremes") > 0
 
 
 @needs.sanitizers
 @pytest.mark.parametrize(("last", "least"), [(20, 5), pytest.param(600, 300, marks=needs.sweep)])
 def test_mutations_that_build_run_clean(last, least):
-    assert mutations(0, last, "run") >= least
+    assert builds("mutation", 0, last, "run") >= least
 
 
 VALUES = st.recursive(

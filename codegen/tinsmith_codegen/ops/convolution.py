@@ -162,6 +162,11 @@ class TransposeConv(_Convolving, kind="TRANSPOSE_CONV"):
     main_input = 2
     bias_input = 3
 
+    @constraint
+    def has_few_phases(self, op: Operator) -> bool:
+        """The product of its strides must be at most 4,096."""
+        return self.stride_h * self.stride_w <= 4096
+
     def shapes(self, op: Operator, scope: Scope) -> Sequence[Shape]:
         source, filters, wanted = op.input(2), op.input(1), op.input(0)
         if wanted.known is None:

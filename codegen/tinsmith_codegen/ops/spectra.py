@@ -147,6 +147,7 @@ class Mfcc(Declaration, kind="Mfcc"):
     def _triangles(self, bins: int, rate: int) -> Array:
         # The reference reads both limits as whole numbers.
         low, high = int(self.lower_frequency_limit), int(self.upper_frequency_limit)
+        expect(rate > 0 and bins > 1, "its sample rate or its spectrum is out of range")
         step, index = rate / 2 / (bins - 1), np.arange(bins)
         expect(0 <= low < high and int(high / step) < bins, "its frequency limits are out of range")
         edges = np.linspace(_mel(low), _mel(high), self.filterbank_channel_count + 2)

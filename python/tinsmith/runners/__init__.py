@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from tinsmith.runners.driver import Recipe
 from tinsmith.runners.machine import Machine
 from tinsmith.runners.model import DrivenModel, Model
-from tinsmith.toolchains import runs_natively
 from tinsmith_codegen.generated import Generated
 
 __all__ = ["DrivenModel", "Model", "start"]
@@ -22,7 +21,7 @@ def start(
 ) -> DrivenModel:
     recipe, target = Recipe(generated, toolchain, tuple(flags)), generated.target
     machine: Machine
-    if runs_natively(target) and not sanitize:
+    if recipe.is_native and not sanitize:
         from tinsmith.runners.native import NativeMachine, NativeModel
 
         if not guarded:

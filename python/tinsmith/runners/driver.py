@@ -9,7 +9,7 @@ from enum import IntEnum
 from pathlib import Path
 from types import ModuleType
 
-from tinsmith.toolchains import Toolchain, find_toolchain
+from tinsmith.toolchains import Toolchain, find_toolchain, runs_natively
 from tinsmith_codegen.errors import Error
 from tinsmith_codegen.generated import Generated
 from tinsmith_codegen.rendering import render, runtime_file
@@ -37,6 +37,9 @@ class Request(IntEnum):
 TICKS_OFFSET = 40
 """Of the total and then each step's time, in the driver's instance. Its shape is at the start."""
 
+PORTABLE_INTRINSICS = "-DTIN_SIMDE"
+"""Among a build's flags, this runs x86 kernels on SIMDe even where the processor has them."""
+
 SECTION_FLAGS = ("-ffunction-sections", "-fdata-sections", "-Wl,--gc-sections")
 
 
@@ -61,6 +64,10 @@ class Recipe:
     generated: Generated
     choice: str | None = None
     flags: tuple[str, ...] = ()
+
+    @property
+    def is_native(self) -> bool:
+        return runs_natively(self.generated.target) and PORTABLE_INTRINSICS not in self.flags
 
     def toolchain(self, native: bool | None = None) -> Toolchain:
         return find_toolchain(self.generated.target, self.choice, native)

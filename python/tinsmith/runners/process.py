@@ -13,7 +13,7 @@ import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tinsmith.runners.driver import Recipe
+from tinsmith.runners.driver import PORTABLE_INTRINSICS, Recipe
 from tinsmith.runners.machine import Machine
 from tinsmith.toolchains import find_toolchain, runs_natively
 from tinsmith_codegen.errors import CheckFailed, Error
@@ -22,8 +22,6 @@ from tinsmith_codegen.targets import TARGETS, Architecture
 
 _CALL, _ALLOCATE, _READ, _WRITE = range(4)
 _COUNTER = "-DTIN_COUNTER_FILE=211"
-PORTABLE_INTRINSICS = "-DTIN_SIMDE"
-"""Among a build's flags, this runs x86 kernels on SIMDe even where the processor has them."""
 
 
 class ProcessMachine(Machine):
@@ -148,7 +146,7 @@ def _counting_plugin(emulator: str) -> list[str]:
 def _here(recipe: Recipe, sanitize: str | None) -> ProcessMachine:
     target, flags, description = recipe.generated.target, [], "this machine"
     toolchain = recipe.toolchain(native=True)
-    if PORTABLE_INTRINSICS in recipe.flags or not runs_natively(target):
+    if not recipe.is_native:
         toolchain = replace(
             toolchain, target_flags=find_toolchain(TARGETS["portable"], recipe.choice).target_flags
         )
