@@ -30,7 +30,7 @@ TESTED_ELSEWHERE = (
     r"(Flex)?(Empty)?Tensor(Array|List).*|Signal.*|.*VARIABLE|VAR_HANDLE|CALL_ONCE|IF|WHILE|"
     "STABLEHLO_COMPOSITE|DENSIFY|FlexIdentity|Convolution2DTransposeBias"
 )
-"""By the public models, the scenarios and the tests of control flow."""
+"""By the public models, the scenarios, and the tests of control flow and of signals."""
 
 
 def types_of(kind):
