@@ -6,9 +6,17 @@
 #include "tin_memory.h"
 
 #if defined(TIN_SIMDE)
+#if defined(__clang__) && defined(__SSE2__)
+/* Clang's SSE headers have a type that SIMDe 0.7 defines again, and some of its predicates. */
+#include <emmintrin.h>
+#define __m128bh tin_simde_m128bh
+#endif
 #define SIMDE_ENABLE_NATIVE_ALIASES
 #include <simde/x86/avx512.h>
 #include <simde/x86/fma.h>
+#if !defined(_CMP_LT_OQ)
+#define _CMP_LT_OQ SIMDE_CMP_LT_OQ
+#endif
 /* SIMDe 0.7 gives one of these the wrong arguments, and lacks the other. */
 #undef _mm512_madd_epi16
 #undef _mm512_srav_epi32

@@ -103,11 +103,12 @@ def test_host_kernels_under_sanitizers(dtype):
 
 @pytest.mark.parametrize("target", ["x86-64-v3", "x86-64-v4", "x86-64-vnni"])
 @pytest.mark.skipif(not needs.has_simde, reason="needs libsimde-dev")
-def test_x86_kernels_on_portable_intrinsics(target):
+@pytest.mark.parametrize("toolchain", [None, "clang"])
+def test_x86_kernels_on_portable_intrinsics(target, toolchain):
     built = checks.build(layers.small_cnn(Builder()), target)
-    with checks.load(built, ["-DTIN_SIMDE"]) as model:
+    with checks.load(built, ["-DTIN_SIMDE"], toolchain=toolchain) as model:
         assert "SIMDe" in model.machine.description
-    checks.assert_matches(built, flags=["-DTIN_SIMDE"])
+    checks.assert_matches(built, flags=["-DTIN_SIMDE"], toolchain=toolchain)
 
 
 @needs.program("arm-none-eabi-gcc")

@@ -159,7 +159,7 @@ def _here(recipe: Recipe, sanitize: str | None) -> ProcessMachine:
     try:
         program = recipe.link(toolchain, recipe.driver_files(serve=True), flags, "model")
     except Error as error:
-        if "simde/" not in str(error):
+        if not re.search(r"tin_x86\.h:\d+:\d+: .*simde/x86/", str(error)):  # The #include failed.
             raise
         raise Error(
             f"this processor cannot run {target.name}. "
