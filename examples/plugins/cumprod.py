@@ -45,4 +45,5 @@ class Cumprod(tinsmith.Declaration, kind="Cumprod"):
         shape = op.input(0).shape
         axis = int(op.input(1).value) % len(shape)
         sizes = {"outer": math.prod(shape[:axis]), "inner": math.prod(shape[axis + 1 :])}
-        yield tinsmith.c_kernel(op, CODE, inputs=[0], count=shape[axis], **sizes, **vars(self))
+        values = {"count": shape[axis], **sizes, **vars(self)}
+        yield tinsmith.c_kernel(op, CODE, inputs=[0], stack_bytes=64, **values)

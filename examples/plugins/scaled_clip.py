@@ -32,4 +32,4 @@ class ScaledClip(tinsmith.Declaration, kind="ScaledClip"):
 
     def lower(self, op):
         values = {"gain": float(self.gain), "limit": float(self.limit)}
-        yield tinsmith.c_kernel(op, CODE, count=op.output.elements, **values)
+        yield tinsmith.c_kernel(op, CODE, stack_bytes=64, count=op.output.elements, **values)

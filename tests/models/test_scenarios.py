@@ -20,6 +20,7 @@ SOURCES = {
     for file in entry["files"]
     if not file.endswith((".index", "-of-00001"))
 }
+QUICK_REPORTS = ("signatures", "custom_", "fetch_")
 QUICK_SOURCES = (
     "ta_growing_tf1.pb",
     "signatures_shared_state.savedmodel",
@@ -65,7 +66,7 @@ def test_model(file, target):
 @pytest.mark.parametrize(
     "file",
     [
-        pytest.param(file, marks=[] if file.startswith("signatures") else needs.sweep)
+        pytest.param(file, marks=[] if file.startswith(QUICK_REPORTS) else needs.sweep)
         for file in MODELS
     ],
 )

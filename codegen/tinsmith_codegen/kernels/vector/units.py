@@ -39,8 +39,7 @@ class Unit:
         return 2 if self.family == "neon" else 1
 
     def adopt(self, kernel: Kernel) -> Kernel:
-        is_small = self.family in ("helium", "scalar")
-        stack = kernel.stack_bytes + (96 if is_small else 512)
+        stack = kernel.stack_bytes + {"scalar": 80, "helium": 96}.get(self.family, 512)
         return replace(
             kernel, name=f"{self.name}_{kernel.name}", headers=(self.header,), stack_bytes=stack
         )
