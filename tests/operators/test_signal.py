@@ -126,7 +126,21 @@ def test_equal_to_the_reference(layers, target):
             for index, tensor in enumerate(b.graph.tensors[n] for n in b.graph.inputs):
                 dtype = reference.get_input_details(index)["dtype"]
                 inputs[tensor.name] = of_every_size(b.random, tensor.shape, dtype, call)
+                if layers is auto_scales:  # The reference overflows at -32768: see the next test.
+                    inputs[tensor.name] = inputs[tensor.name].clip(-32767, None)
                 reference.set_input(inputs[tensor.name], index)
             reference.invoke()
             for index, found in enumerate(ours.run(inputs).values()):
                 np.testing.assert_array_equal(found, reference.get_output(index), f"output {index}")
+
+
+@TARGETS
+def test_a_full_scale_frame_is_left_as_it_is(target):
+    """TFLite Micro's 16-bit peak wraps at -32768. Unbounded integers leave no room to scale."""
+    b = Builder()
+    results = [b.tensor((2,), "int16"), b.tensor((), "int32")]
+    b.operator("SignalFftAutoScale", [b.input((2,), "int16", scale=None, name="frame")], results)
+    with checks.load(checks.build(b, target)) as model:
+        for frame in ([-32768, 5], [5, -32768], [-32768, -5], [-32768, 0]):
+            scaled, bits = model.run({"frame": np.int16(frame)}).values()
+            assert (scaled.tolist(), int(bits)) == (frame, 0)
