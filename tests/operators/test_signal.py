@@ -6,6 +6,7 @@ from ai_edge_litert import schema_py_generated as fb
 
 from support import checks, needs
 from support.builder import Builder
+from tinsmith.reference import Reference
 
 pytestmark = needs.micro
 TARGETS = needs.targets("host", "cortex-m0plus", "cortex-m4", slow=("cortex-m55", "arm1176"))
@@ -114,24 +115,16 @@ def of_every_size(random, shape, dtype, call):
     ],
 )
 def test_equal_to_the_reference(layers, target):
-    from tflite_micro import runtime
-
     layers(b := Builder())
     model = b.build()
-    reference = runtime.Interpreter.from_bytes(model, arena_size=2**20)
-    built = checks.build(model, target)
+    reference, built = Reference(model, "tflite-micro"), checks.build(model, target)
+    like = checks.random_inputs(built)
     with checks.load(built) as ours:
         for call in range(8):
-            inputs = {}
-            for index, tensor in enumerate(b.graph.tensors[n] for n in b.graph.inputs):
-                dtype = reference.get_input_details(index)["dtype"]
-                inputs[tensor.name] = of_every_size(b.random, tensor.shape, dtype, call)
-                if layers is auto_scales:  # The reference overflows at -32768: see the next test.
-                    inputs[tensor.name] = inputs[tensor.name].clip(-32767, None)
-                reference.set_input(inputs[tensor.name], index)
-            reference.invoke()
-            for index, found in enumerate(ours.run(inputs).values()):
-                np.testing.assert_array_equal(found, reference.get_output(index), f"output {index}")
+            inputs = {n: of_every_size(b.random, x.shape, x.dtype, call) for n, x in like.items()}
+            if layers is auto_scales:  # The reference overflows at -32768: see the next test.
+                inputs = {name: x.clip(-32767, None) for name, x in inputs.items()}
+            np.testing.assert_equal(ours.run(inputs), reference.run(inputs))
 
 
 @TARGETS
