@@ -60,10 +60,6 @@ tin_clock tin_chip_start(void)
 #if TIN_NRF52
     NVMC_ICACHECNF = 1;
     APPROTECT_DISABLE = UICR_APPROTECT; /* else newer chips lock the debugger out at each reset */
-#else
-    TIMER_BITMODE = TIMER_32_BITS;
-    TIMER_PRESCALER = 0;
-    TIMER_START = 1;
 #endif
     OUTSET(TIN_TX_PIN) = BIT(TIN_TX_PIN % 32);
     PIN_CNF(TIN_TX_PIN) = PIN_OUTPUT;
@@ -74,6 +70,12 @@ tin_clock tin_chip_start(void)
     UART_ENABLE = UART_ENABLED;
     UART_STARTRX = 1;
     UART_STARTTX = 1;
+#if !TIN_NRF52
+    /* Last, because QEMU notices STARTRX only when something, such as a new timer, wakes it. */
+    TIMER_BITMODE = TIMER_32_BITS;
+    TIMER_PRESCALER = 0;
+    TIMER_START = 1;
+#endif
     return clock;
 }
 
