@@ -17,6 +17,11 @@ def settled(layer: Layer, inputs: Values, outputs: list[Array]) -> list[Array]:
         return [_svdf(layer, *outputs), *outputs[1:]]
     if layer.kind == "DIV" and layer.input(0).is_quantized:
         return [_quotient(layer, inputs, outputs[0])]
+    if layer.kind == "SignalFftAutoScale":
+        # A peak of -32768 wraps in the runtime's 16 bits. In truth it leaves no room to scale.
+        frame = layer.input(0).value() if inputs[0] is None else inputs[0]
+        if (frame == -32768).any():
+            return [frame.reshape(outputs[0].shape), np.zeros_like(outputs[1])]
     if layer.kind == "SignalEnergy":
         options, bins = (
             custom_attributes(layer.kind, layer.custom_options),
