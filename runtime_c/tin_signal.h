@@ -40,6 +40,13 @@ TIN_SHARED int16_t tin_gain(const int16_t *table, uint32_t x)
     return (int16_t)(curve[0] + ((slope * fraction + 16384) >> 15));
 }
 
+/* The ratio of signal to noise, x in Q12, becomes x^2 / 4 below 2 and x - 1 from there, in Q6. */
+TIN_INLINE uint32_t tin_gain_control(const int16_t *table, uint32_t x, uint32_t noise, int shift)
+{
+    const uint32_t ratio = (uint32_t)((uint64_t)x * (uint32_t)tin_gain(table, noise) >> shift);
+    return ratio < 2 << 12 ? ratio * ratio >> 20 : (ratio >> 6) - 64;
+}
+
 /* Intersection over union, of boxes given as top, left, bottom and right. */
 TIN_SHARED float tin_box_overlap(const float *a, const float *b)
 {

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
@@ -14,6 +15,7 @@ from tinsmith.cli.app import app
 from tinsmith.measurement import measure
 from tinsmith.toolchains import runs_natively
 from tinsmith.verification import generated_cases, verify
+from tinsmith_codegen.kernels import selection
 from tinsmith_codegen.targets import Architecture
 
 SANITIZERS = "address,undefined"
@@ -23,6 +25,22 @@ def build(model, target="portable", **options):
     return tinsmith.compile(
         model.build() if isinstance(model, Builder) else model, target, **options
     )
+
+
+def builds_with_each_kernel(model, target, **options):
+    """Whatever they cost: each step's first kernel, then its second, until all have been used."""
+    model, rank, most = model.build() if isinstance(model, Builder) else model, 0, 1
+
+    def choose(steps, *limits):
+        nonlocal most
+        for step in steps:
+            step.choice, most = rank % len(step.candidates), max(most, len(step.candidates))
+
+    while rank < most:
+        with mock.patch.object(selection, "choose", choose):
+            built = build(model, target, **options)
+        yield built
+        rank += 1
 
 
 def load(built, flags=(), **options):

@@ -17,6 +17,7 @@ INSTRUCTION_SETS = (
     cortex_m.HELIUM,
     vector.VECTOR,
     cortex_m.DSP,
+    cortex_m.THUMB2_DSP,
     cortex_m.THUMB1,
     portable.PORTABLE,
 )

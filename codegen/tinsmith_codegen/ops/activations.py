@@ -8,6 +8,7 @@ from typing import ClassVar
 import numpy as np
 
 from tinsmith_codegen.formula import Formula, Function
+from tinsmith_codegen.integer_functions import LOGISTIC_16, SHIFT_ROUNDING, TANH_16
 from tinsmith_codegen.ir import Array, DType, Operator, Tensor
 from tinsmith_codegen.numerics import transcendental
 from tinsmith_codegen.numerics.fixed_point import Scale, round_away, rounding_shift
@@ -17,15 +18,11 @@ from tinsmith_codegen.ops.declaration import FLOAT, QUANTIZED
 from tinsmith_codegen.ops.unary import EXP, Unary
 from tinsmith_codegen.primitives import Map, QuantizedLeak
 
-SIGMOID_TABLE = transcendental.sigmoid_table()
 LOGISTIC = Function(
     "tin_logisticf({0})", lambda x: 1 / (1 + np.exp(-x)), "tin_vf_logistic({0})", 45
 )
 TANH = Function("tin_tanhf({0})", np.tanh, "tin_vf_tanh({0})", 45)
-LOGISTIC_16 = Function("tin_logistic16({table}, {0})", None, cycles=20, table=SIGMOID_TABLE)
-TANH_16 = Function("tin_tanh16({table}, {0})", None, cycles=20, table=SIGMOID_TABLE)
 _ERF = Function("tin_erff({0})", np.vectorize(math.erf, [np.float64]), "tin_vf_erf({0})", 50)
-_SHIFT_ROUNDING = Function("(({0} + (1 << {1} >> 1)) >> {1})", None, cycles=2)
 
 
 class Relu(Unary, kind="RELU"):
@@ -186,7 +183,7 @@ class _Sigmoidal(Unary):
         wide = x.to(DType.INT32 if multiplier <= 32767 and shift < 31 else DType.INT64)
         steps = wide * int(min(multiplier, 2**31 - 1))
         if shift:
-            steps = steps.apply(_SHIFT_ROUNDING, min(shift, 30))
+            steps = steps.apply(SHIFT_ROUNDING, min(shift, 30))
         if steps.dtype is DType.INT64:
             steps = steps.clamp(-(2**20), 2**20).to(DType.INT32)
         return steps.apply(self.function_16)

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tinsmith_codegen.formula import Formula, Function
+from tinsmith_codegen.integer_functions import wrapping
 from tinsmith_codegen.ir import Array, DType, Operator, Tensor, dims
 from tinsmith_codegen.numerics import transcendental
 from tinsmith_codegen.numerics.fixed_point import Scale
@@ -19,12 +20,6 @@ from tinsmith_codegen.ops.elementwise import Elementwise
 from tinsmith_codegen.primitives import Map, QuantizedAdd, QuantizedMultiply
 
 IS_ZERO = Function("({0} == 0)", lambda x: x == 0)
-
-
-def wrapping(symbol: str, numpy: Callable[..., Any], dtype: DType) -> Function:
-    """Signed overflow is undefined in C, so integers are combined as unsigned ones."""
-    unsigned = "uint64_t" if dtype.size == 8 else "uint32_t"
-    return Function(f"({{type}})(({unsigned}){{0}} {symbol} ({unsigned}){{1}})", numpy)
 
 
 def centred(x: Formula, tensor: Tensor) -> Formula:
@@ -78,7 +73,7 @@ class Add(Binary, kind="ADD"):
         return a + b
 
     def integer(self, a: Formula, b: Formula) -> Formula:
-        return a.apply(wrapping("+", np.add, a.dtype), b)
+        return a.apply(wrapping("+", a.dtype), b)
 
     def _scaling(self, op: Operator) -> tuple[int, tuple[Scale, Scale, Scale]]:
         first, second = op.input(0).scale, op.input(1).scale
@@ -116,7 +111,7 @@ class Sub(Add, kind="SUB"):
         return a - b
 
     def integer(self, a: Formula, b: Formula) -> Formula:
-        return a.apply(wrapping("-", np.subtract, a.dtype), b)
+        return a.apply(wrapping("-", a.dtype), b)
 
 
 class Mul(Binary, kind="MUL"):
@@ -127,7 +122,7 @@ class Mul(Binary, kind="MUL"):
         return a * b
 
     def integer(self, a: Formula, b: Formula) -> Formula:
-        return a.apply(wrapping("*", np.multiply, a.dtype), b)
+        return a.apply(wrapping("*", a.dtype), b)
 
     def _scale(self, op: Operator) -> Scale:
         first, second, output = op.input(0).scale, op.input(1).scale, op.output.scale

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from tinsmith_codegen.formula import Formula, Function
+from tinsmith_codegen.integer_functions import SHIFT_RIGHT
 from tinsmith_codegen.ir import DType, Operator, Shape, Tensor
 from tinsmith_codegen.numerics.fixed_point import Scale
 from tinsmith_codegen.ops.arithmetic import centred
@@ -72,7 +73,7 @@ class BitwiseXor(_Infix, kind="BITWISE_XOR"):
 class RightShift(BitwiseXor, kind="RIGHT_SHIFT"):
     def formula(self, op: Operator, *inputs: Formula) -> Formula:
         bits = inputs[1].to(DType.INT64).clamp(0, 8 * op.output.dtype.size - 1)
-        return inputs[0].apply(Function("({0} >> {1})", np.right_shift), bits)
+        return inputs[0].apply(SHIFT_RIGHT, bits)
 
 
 class LogicalNot(Elementwise, kind="LOGICAL_NOT"):

@@ -17,7 +17,7 @@ from tinsmith_codegen.ops.activations import LOGISTIC, TANH, Logistic, Tanh
 from tinsmith_codegen.ops.common import Activation, expect, float_limits, for_each, is_quantized
 from tinsmith_codegen.ops.declaration import FLOAT, Declaration, constraint
 from tinsmith_codegen.ops.dense import FullyConnected, dense
-from tinsmith_codegen.primitives import Copy, History, Map, View
+from tinsmith_codegen.primitives import Copy, History, Map, SaturatingAdd, View
 from tinsmith_codegen.program import Node
 
 if TYPE_CHECKING:
@@ -106,15 +106,18 @@ class Lstm(Declaration, kind="UNIDIRECTIONAL_SEQUENCE_LSTM"):
         return cell, output
 
     def _formulas(self, op: Operator, dtype: DType) -> tuple[Formula, Formula]:
-        """The new cell from both halves of each gate and the old one; then the new hidden state."""
+        """The new cell from the gates and the old one; then the new hidden state.
+
+        Float gates come in two halves. Integer ones are added first, to need fewer registers.
+        """
         hidden = op.input(18)
-        *halves, cell = formula.operands(*[dtype] * 9)
-        pairs = list(zip(halves[:4], halves[4:], strict=True))
         if dtype is DType.FLOAT32:
-            new, gate = self._float_cell([a + b for a, b in pairs], cell)
+            *halves, cell = formula.operands(*[dtype] * 9)
+            sums = [a + b for a, b in zip(halves[:4], halves[4:], strict=True)]
+            new, gate = self._float_cell(sums, cell)
             return new, gate * _activated(cell, self.fused_activation_function)
-        sums = [(a.to(DType.INT32) + b).clamp(*_INT16) for a, b in pairs]
-        new, gate = self._integer_cell(op, sums, cell.to(DType.INT32))
+        *gates, cell = (x.to(DType.INT32) for x in formula.operands(*[dtype] * 5))
+        new, gate = self._integer_cell(op, gates, cell)
         squashed = Tanh().of_power_of_two(cell, round(math.log2(op.input(19).scale)) + 12)
         result = (gate * squashed).rescale(Scale.of(_UNIT_SCALE**2 / hidden.scale))
         result = (result + hidden.zero_point).clamp(*hidden.dtype.limits)
@@ -133,8 +136,9 @@ class Lstm(Declaration, kind="UNIDIRECTIONAL_SEQUENCE_LSTM"):
         layer = FullyConnected(asymmetric_quantize_inputs=self.asymmetric_quantize_inputs)
         current = source.like("step", shape=(batch, depth))
         new_cell, new_hidden = self._formulas(op, cell.dtype)
-        # Each gate of each half, and the cell, is its own operand of the two formulas.
-        parts = [half.like("gate", shape=(batch, units)) for half in halves for _ in range(4)]
+        gates = halves[:1] if scales else halves
+        # Each gate, and the cell, is its own operand of the two formulas.
+        parts = [whole.like("gate", shape=(batch, units)) for whole in gates for _ in range(4)]
         old_cell, updated = (cell.like(name, shape=(batch, units)) for name in ("old", "new"))
         result = hidden.like("new", shape=(batch, units))
 
@@ -149,8 +153,10 @@ class Lstm(Declaration, kind="UNIDIRECTIONAL_SEQUENCE_LSTM"):
             yield Copy.strided(view, View(current), current.shape, strides)
             yield from layer.lower(Operator("", [current, weights[0], weights[2]], halves[:1]))
             yield from layer.lower(Operator("", [hidden, weights[1]], halves[1:]))
+            if scales:
+                yield SaturatingAdd.of(halves[0], *halves)
             for index, part in enumerate(parts):
-                gate = View(halves[index // 4], index % 4 * units)
+                gate = View(gates[index // 4], index % 4 * units)
                 yield Copy.strided(gate, View(part), part.shape, (4 * units, 1))
             yield Copy.whole(cell, old_cell)
             yield Map(updated, (*parts, old_cell), new_cell).without_unused()

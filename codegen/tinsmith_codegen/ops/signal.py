@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
-from tinsmith_codegen import kernel
-from tinsmith_codegen.formula import Formula, Function
+from tinsmith_codegen import formula, kernel, primitives
+from tinsmith_codegen.formula import Formula
+from tinsmith_codegen.integer_functions import GAIN_CONTROL, ROUNDED_SQRT, SCALED_LOG, SHIFT_RIGHT
 from tinsmith_codegen.ir import DType, Operator, Shape, Tensor
-from tinsmith_codegen.kernel import Argument, Constant, Read, Write
+from tinsmith_codegen.kernel import Argument, Read, Write
 from tinsmith_codegen.ops.common import expect
 from tinsmith_codegen.ops.declaration import Declaration, constraint
 from tinsmith_codegen.ops.elementwise import Elementwise
-from tinsmith_codegen.ops.spectra import is_fft_length, real_fft
+from tinsmith_codegen.ops.spectra import is_fft_length
 from tinsmith_codegen.program import Node
 
 if TYPE_CHECKING:
@@ -42,9 +44,7 @@ class Window(Elementwise, kind="SignalWindow"):
     def formula(self, op: Operator, *inputs: Formula) -> Formula:
         _expect_shifts(self.shift)
         product = inputs[0].to(DType.INT32) * inputs[1].to(DType.INT32)
-        return product.apply(Function("({0} >> {1})", np.right_shift), self.shift).clamp(
-            -32768, 32767
-        )
+        return product.apply(SHIFT_RIGHT, self.shift).clamp(-32768, 32767)
 
 
 class FftAutoScale(_Typed, kind="SignalFftAutoScale"):
@@ -55,15 +55,7 @@ class FftAutoScale(_Typed, kind="SignalFftAutoScale"):
         return [op.input(0).shape, ()]
 
     def lower(self, op: Operator) -> Iterator[Node]:
-        source, (output, bits) = op.input(0), op.outputs
-        arguments: dict[str, Argument] = {
-            "input": Read(source),
-            "output": Write(output),
-            "bits": Write(bits),
-        }
-        yield kernel.simple(
-            "signal_auto_scale", arguments, source.elements * 14, count=source.elements
-        )
+        yield primitives.AutoScale(op.input(0), *op.outputs)
 
 
 class Rfft(Declaration, kind="SignalRfft"):
@@ -80,7 +72,7 @@ class Rfft(Declaration, kind="SignalRfft"):
         return [(*op.input(0).shape[:-1], self.fft_length + 2)]
 
     def lower(self, op: Operator) -> Iterator[Node]:
-        yield real_fft(op.input(0), op.output, self.fft_length)
+        yield primitives.RealFft(op.input(0), op.output, self.fft_length)
 
 
 class Energy(_Typed, kind="SignalEnergy"):
@@ -100,9 +92,7 @@ class Energy(_Typed, kind="SignalEnergy"):
         return [(bins,)]
 
     def lower(self, op: Operator) -> Iterator[Node]:
-        arguments: dict[str, Argument] = {"input": Read(op.input(0)), "output": Write(op.output)}
-        count = op.output.elements
-        yield kernel.simple("signal_energy", arguments, count * 12, count=count, options=self)
+        yield primitives.Energy(op.input(0), op.output, self.start_index, self.end_index)
 
 
 class FilterBank(_Typed, kind="SignalFilterBank"):
@@ -130,17 +120,7 @@ class FilterBank(_Typed, kind="SignalFilterBank"):
         return [(self.num_channels,)]
 
     def lower(self, op: Operator) -> Iterator[Node]:
-        names = ("input", "falling", "rising", "bins", "starts", "widths")
-        arguments: dict[str, Argument] = {
-            name: Read(tensor) for name, tensor in zip(names, op.operands, strict=True)
-        }
-        work = op.input(1).elements * 14
-        yield kernel.simple(
-            "signal_filter_bank",
-            {**arguments, "output": Write(op.output)},
-            work,
-            count=self.num_channels,
-        )
+        yield primitives.FilterBank(op.input(0), op.output, *op.operands[1:])
 
 
 class FilterBankSquareRoot(_Typed, Elementwise, kind="SignalFilterBankSquareRoot"):
@@ -152,8 +132,7 @@ class FilterBankSquareRoot(_Typed, Elementwise, kind="SignalFilterBankSquareRoot
         return op.input(1).dtype is DType.INT32
 
     def formula(self, op: Operator, *inputs: Formula) -> Formula:
-        root = Function("(tin_rounded_sqrt({0}) >> ({1} & 31))", None, cycles=250)
-        return inputs[0].apply(root, inputs[1], dtype=DType.UINT32)
+        return inputs[0].apply(ROUNDED_SQRT, inputs[1], dtype=DType.UINT32)
 
 
 class SpectralSubtraction(Declaration, kind="SignalFilterBankSpectralSubtraction"):
@@ -213,19 +192,9 @@ class Pcan(Declaration, kind="SignalPCAN"):
 
     def lower(self, op: Operator) -> Iterator[Node]:
         source, noise, gains = op.operands
-        arguments: dict[str, kernel.Argument] = {
-            "input": Read(source),
-            "noise": Read(noise),
-            "gains": Constant(gains.value),
-            "output": Write(op.output),
-        }
-        yield kernel.simple(
-            "signal_pcan",
-            arguments,
-            source.elements * 70,
-            count=source.elements,
-            shift=self.snr_shift,
-        )
+        x, estimate = formula.operands(DType.UINT32, DType.UINT32)
+        control = replace(GAIN_CONTROL, table=gains.value)
+        yield primitives.Map(op.output, (source, noise), x.apply(control, estimate, self.snr_shift))
 
 
 class FilterBankLog(_Typed, Elementwise, kind="SignalFilterBankLog"):
@@ -239,9 +208,7 @@ class FilterBankLog(_Typed, Elementwise, kind="SignalFilterBankLog"):
         expect(0 <= self.output_scale.__index__() < 2**31, "its scale is out of range")
         x = np.arange(130) / 128
         excess = np.maximum(np.round((np.log2(1 + x) - x) * 65536), 0).astype(np.uint16)
-        logarithm = Function(
-            "tin_scaled_log({table}, {0} << {1}, {2})", None, cycles=60, table=excess
-        )
+        logarithm = replace(SCALED_LOG, table=excess)
         return inputs[0].apply(
             logarithm, self.input_correction_bits, self.output_scale, dtype=DType.INT16
         )

@@ -10,9 +10,11 @@ import numpy as np
 
 from tinsmith_codegen import kernel
 from tinsmith_codegen.ir import Array, DType, Operator, Shape, Tensor, dims
-from tinsmith_codegen.kernel import Constant, Kernel, Read, Scratch, Write
+from tinsmith_codegen.kernel import Constant, Read, Scratch, Write
+from tinsmith_codegen.numerics.transcendental import turns
 from tinsmith_codegen.ops.common import expect, integers
 from tinsmith_codegen.ops.declaration import FLOAT, Declaration, constraint
+from tinsmith_codegen.primitives import RealFft
 from tinsmith_codegen.program import Node
 
 if TYPE_CHECKING:
@@ -23,41 +25,6 @@ _LONGEST = 2**16
 
 def is_fft_length(length: int) -> bool:
     return 4 <= length <= _LONGEST and length.bit_count() == 1
-
-
-def _turns(fractions: Array, dtype: DType) -> Array:
-    points = np.stack([np.cos(2 * np.pi * fractions), -np.sin(2 * np.pi * fractions)], -1)
-    scaled = np.floor(0.5 + dtype.limits[1] * points) if dtype.is_integer else points
-    return np.asarray(scaled.astype(dtype.numpy))
-
-
-def real_fft(source: Tensor, output: Tensor, length: int) -> Kernel:
-    """Along the last axis, as a complex transform of half the length in stages of 4 and then 2.
-
-    In integers, each stage divides by its radix and rounds, as KISS FFT in the reference does.
-    """
-    half, dtype = length // 2, source.dtype
-    radices = [4] * ((half.bit_length() - 1) // 2) + [2] * (1 - half.bit_length() % 2)
-    order = np.arange(half).reshape(radices[::-1]).transpose().ravel()
-    frames = dims.product(source.shape[:-1])
-    arguments: dict[str, kernel.Argument] = {
-        "input": Read(source),
-        "output": Write(output, c_type=dtype.c_type),
-        "order": Constant(order.astype(np.uint16)),
-        "twiddles": Constant(_turns(np.arange(half * 3 // 4 + 1) / half, dtype)),
-        "unzip": Constant(_turns((np.arange(1, half // 2 + 1) / half + 0.5) / 2, dtype)),
-    }
-    return kernel.simple(
-        "real_fft",
-        arguments,
-        frames * half * (40 * len(radices) + 50),
-        code_bytes=1400,
-        dtype=dtype,
-        frames=frames,
-        samples=source.shape[-1],
-        half=half,
-        starts_with_two=radices[-1] == 2,
-    )
 
 
 class Rfft2D(Declaration, kind="RFFT2D"):
@@ -78,7 +45,7 @@ class Rfft2D(Declaration, kind="RFFT2D"):
         return [(*op.input(0).shape[:-1], integers(op.input(1))[1] // 2 + 1)]
 
     def lower(self, op: Operator) -> Iterator[Node]:
-        yield real_fft(op.input(0), op.output, integers(op.input(1))[1])
+        yield RealFft(op.input(0), op.output, integers(op.input(1))[1])
 
 
 class AudioSpectrogram(Declaration, kind="AudioSpectrogram"):
@@ -110,7 +77,7 @@ class AudioSpectrogram(Declaration, kind="AudioSpectrogram"):
             "output": Write(op.output),
             "order": Constant(np.arange(length, dtype=np.uint16).reshape([2] * stages).T.ravel()),
             "taper": Constant(hann),
-            "twiddles": Constant(_turns(np.arange(length // 2) / length, DType.FLOAT64)),
+            "twiddles": Constant(turns(np.arange(length // 2) / length, DType.FLOAT64)),
             "scratch": Scratch(16 * length, "double"),
         }
         yield kernel.simple(

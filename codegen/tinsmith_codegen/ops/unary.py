@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
 
 from tinsmith_codegen.formula import Formula, Function
+from tinsmith_codegen.integer_functions import INTERPOLATE, LOOKUP, wrapping
 from tinsmith_codegen.ir import Array, DType, Operator, Tensor
 from tinsmith_codegen.numerics import transcendental
 from tinsmith_codegen.numerics.fixed_point import Scale, rescale, round_away
-from tinsmith_codegen.ops.arithmetic import FLOOR, centred, stored, wrapping
+from tinsmith_codegen.ops.arithmetic import FLOOR, centred, stored
 from tinsmith_codegen.ops.common import is_quantized
 from tinsmith_codegen.ops.declaration import FLOAT, INDICES, NUMBERS, QUANTIZED, Types, constraint
 from tinsmith_codegen.ops.elementwise import Elementwise, all_values
@@ -31,9 +33,7 @@ ABS = Function("({0} < 0 ? -{0} : {0})", np.abs, "tin_vf_abs({0})", 2)
 def tabulated(x: Formula, results: Array, dtype: DType) -> Formula:
     """`results` holds the value for each of `all_values`."""
     table = np.clip(results, *dtype.limits).astype(dtype.numpy)
-    lookup = Function(
-        "{table}[(uint8_t){0}]", lambda x: table[x.astype(np.uint8)], cycles=5, table=table
-    )
+    lookup = replace(LOOKUP, numpy=lambda x: table[x.astype(np.uint8)], cycles=5, table=table)
     return x.apply(lookup, dtype=dtype)
 
 
@@ -73,7 +73,7 @@ class Unary(Elementwise):
             (source.scale, source.zero_point),
             (output.scale, output.zero_point),
         )
-        return x.apply(Function("tin_interpolate({table}, {0})", None, cycles=12, table=table))
+        return x.apply(replace(INTERPOLATE, table=table))
 
     def quantized(self, source: Tensor, output: Tensor, x: Formula) -> Formula:
         if source.dtype is DType.INT16:
@@ -169,7 +169,7 @@ class Neg(Unary, kind="NEG"):
         return x * -1
 
     def integer(self, x: Formula) -> Formula:
-        return x.apply(wrapping("*", np.multiply, x.dtype), -1)
+        return x.apply(wrapping("*", x.dtype), -1)
 
 
 class Abs(Unary, kind="ABS"):

@@ -15,18 +15,23 @@ from tinsmith_codegen.primitives.elementwise import (
     QuantizedAdd,
     QuantizedLeak,
     QuantizedMultiply,
+    SaturatingAdd,
 )
 from tinsmith_codegen.primitives.movement import Copy, Fill, Join
 from tinsmith_codegen.primitives.reduction import History, Pool, Reduce, Resize, Softmax
+from tinsmith_codegen.primitives.signal import AutoScale, Energy, FilterBank, RealFft
 
 __all__ = [
+    "AutoScale",
     "Axis",
     "Clamp",
     "Contraction",
     "Convolution",
     "Copy",
     "Depthwise",
+    "Energy",
     "Fill",
+    "FilterBank",
     "History",
     "Join",
     "Lookup",
@@ -37,9 +42,11 @@ __all__ = [
     "QuantizedAdd",
     "QuantizedLeak",
     "QuantizedMultiply",
+    "RealFft",
     "Reduce",
     "Requantize",
     "Resize",
+    "SaturatingAdd",
     "Softmax",
     "View",
     "Window",

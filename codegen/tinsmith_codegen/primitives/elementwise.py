@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
-from tinsmith_codegen.formula import Formula
-from tinsmith_codegen.ir import Array, Dim, Tensor, dims
+import numpy as np
+
+from tinsmith_codegen.formula import Formula, operands
+from tinsmith_codegen.integer_functions import LOOKUP
+from tinsmith_codegen.ir import Array, Dim, DType, Tensor, dims
 from tinsmith_codegen.kernel import Argument, Constant, Read, Rows, Write
 from tinsmith_codegen.numerics.fixed_point import Scale
 from tinsmith_codegen.primitives.base import Primitive, row_count
@@ -128,6 +131,17 @@ class QuantizedLeak(Map):
 
 
 @dataclass(frozen=True, eq=False)
+class SaturatingAdd(Map):
+    """Of two int16 tensors."""
+
+    @staticmethod
+    def of(output: Tensor, first: Tensor, second: Tensor) -> SaturatingAdd:
+        a, b = operands(DType.INT16, DType.INT16)
+        total = (a.to(DType.INT32) + b).clamp(*DType.INT16.limits).to(DType.INT16)
+        return SaturatingAdd(output, (first, second), total)
+
+
+@dataclass(frozen=True, eq=False)
 class Lookup(Primitive):
     output: Tensor
     input: Tensor
@@ -137,3 +151,9 @@ class Lookup(Primitive):
     @cached_property
     def layout(self) -> Map:
         return Map(self.output, (self.input,), Formula(self.input.dtype))
+
+    @property
+    def as_map(self) -> Map:
+        entry = replace(LOOKUP, table=np.array(self.table))
+        looked_up = Formula(self.input.dtype).apply(entry, dtype=self.output.dtype)
+        return Map(self.output, (self.input,), looked_up)

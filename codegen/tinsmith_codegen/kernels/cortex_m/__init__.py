@@ -1,16 +1,32 @@
 """Generated assembly for Cortex-M cores, and for the ARM1176 with its DSP instructions."""
 
-from tinsmith_codegen.kernels.cortex_m import depthwise, dot, elementwise, helium, pooling, thumb1
-from tinsmith_codegen.kernels.cortex_m.sets import DSP, HELIUM, THUMB1
+from tinsmith_codegen.kernels.cortex_m import (
+    curves,
+    depthwise,
+    dot,
+    elementwise,
+    fft,
+    helium,
+    maps,
+    pooling,
+    signal,
+    thumb1,
+)
+from tinsmith_codegen.kernels.cortex_m.sets import DSP, HELIUM, THUMB1, THUMB2_DSP
 
 __all__ = [
     "DSP",
     "HELIUM",
     "THUMB1",
+    "THUMB2_DSP",
+    "curves",
     "depthwise",
     "dot",
     "elementwise",
+    "fft",
     "helium",
+    "maps",
     "pooling",
+    "signal",
     "thumb1",
 ]

@@ -64,7 +64,7 @@ def allocate(line: tuple[Instruction, ...], registers: tuple[str, ...]) -> Alloc
             names[result] = free.pop(free.index(min(free, key=REGISTERS.index)))
         if isinstance(result, Virtual) and last_uses.get(result, index) == index:
             free.append(names[result])
-        lines += instruction.text.format(*sources, d=names.get(result or "", result)).split("\n")
+        lines += instruction.text.format(*sources, d=names.get(result or "", result)).splitlines()
     cycles = sum(map(_cycles, code, [None, *code]))
     return Allocated(tuple(f"    {text}" for text in lines), sum(map(_thumb_bytes, lines)), cycles)
 
@@ -72,7 +72,7 @@ def allocate(line: tuple[Instruction, ...], registers: tuple[str, ...]) -> Alloc
 def _cycles(instruction: Instruction, previous: Instruction | None) -> int:
     if previous is None or instruction.base is None:
         return instruction.cycles
-    if previous.result == instruction.base:
+    if previous.result in instruction.sources[: None if instruction.is_load else 1]:
         return instruction.cycles + (not previous.is_load)
     return instruction.cycles - (instruction.is_load and previous.is_load)
 
@@ -110,7 +110,7 @@ def _with_loads_lifted(code: list[Instruction], registers: int) -> list[Instruct
         # A load keeps its order with all that changes its pointer, or uses one that it changes.
         moves_base = not instruction.text.endswith("]")
         is_blocked = any(
-            other.result == instruction.base
+            other.result in instruction.sources
             or (instruction.base in other.sources and (moves_base or other.is_store))
             for other in passed
         )

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from tinsmith_codegen.ir import DType
 from tinsmith_codegen.kernel import Code, Routine
 from tinsmith_codegen.kernels.cortex_m.allocation import (
     Instruction,
@@ -17,6 +18,16 @@ from tinsmith_codegen.kernels.cortex_m.allocation import (
 )
 
 BRANCH_CYCLES = 3
+_OPPOSITES = {"gt": "le", "lt": "ge", "hi": "ls"}
+
+
+def load_mnemonic(dtype: DType) -> str:
+    sign = "s" * (dtype.limits[0] < 0)
+    return {1: f"ldr{sign}b", 2: f"ldr{sign}h"}.get(dtype.size, "ldr")
+
+
+def store_mnemonic(dtype: DType) -> str:
+    return {1: "strb", 2: "strh", 4: "str"}[dtype.size]
 
 
 @dataclass
@@ -29,14 +40,26 @@ class Assembler:
     lines: list[str] = field(default_factory=list)
     cycles: float = 0
     size: int = 0
+    hot_bytes: int = 0
     _pending: list[Instruction] = field(default_factory=list)
     _labels: Iterator[int] = field(default_factory=lambda: itertools.count(1))
     _turns: float = 1
 
-    def op(self, text: str, *sources: Register, into: Register | None = None) -> Register:
+    def op(
+        self, text: str, *sources: Register, into: Register | None = None, cycles: int = 1
+    ) -> Register:
         result = into or Virtual(len(self._pending) + 1)
-        self._pending.append(Instruction(text, result, sources))
+        self._pending.append(Instruction(text, result, sources, cycles=cycles))
         return result
+
+    def unset(self) -> Register:
+        """A register for the second result of an instruction, which names it as a source."""
+        return self.op("", cycles=0)
+
+    def select(self, condition: str, a: Register, b: Register) -> Register:
+        """`a` if it compares so with `b`, and else `b`."""
+        moves = f"mov{condition} {{d}}, {{0}}\nmov{_OPPOSITES[condition]} {{d}}, {{1}}"
+        return self.op(f"cmp {{0}}, {{1}}\nite {condition}\n{moves}", a, b, cycles=3)
 
     def do(self, text: str, *sources: Register, cycles: int = 1) -> None:
         """An instruction with no virtual result."""
@@ -61,6 +84,12 @@ class Assembler:
         self._pending.append(
             Instruction(text, result, (base,), True, base=base, offset=offset, cycles=2)
         )
+        return result
+
+    def look_up(self, mnemonic: str, table: Register, index: Register) -> Register:
+        scale = {"b": "", "h": ", lsl #1", "r": ", lsl #2"}[mnemonic[-1]]
+        result, text = Virtual(len(self._pending) + 1), f"{mnemonic} {{d}}, [{{0}}, {{1}}{scale}]"
+        self._pending.append(Instruction(text, result, (table, index), True, base=table, cycles=2))
         return result
 
     def store(self, mnemonic: str, value: Register, base: Register, offset: int = 0) -> None:
@@ -91,6 +120,14 @@ class Assembler:
             source, rest = result, rest - part
         if source != result:
             self.op("mov {d}, {0}", source, into=result)
+
+    def plus(self, source: Register, amount: int) -> Register:
+        """Leaves `source` as it is."""
+        if amount == 0:
+            return source
+        result = Virtual(len(self._pending) + 1)
+        self.add(result, source, amount)
+        return result
 
     def constant(self, value: int, into: Register | None = None) -> Register:
         value &= 2**32 - 1
@@ -134,6 +171,50 @@ class Assembler:
         yield
         self.flush()
         self._turns = outer
+
+    @contextmanager
+    def repeated(self, counter: str, turns: int) -> Iterator[None]:
+        """A loop of one turn or more."""
+        if turns == 1:
+            yield
+            self.flush()
+            return
+        self.constant(turns, counter)
+        again, start = self.label(), self.size
+        with self.counted(turns):
+            yield
+            self.do(f"subs {counter}, #1")
+            self.branch("ne", f"{again}b", 1 - 1 / turns)
+        self.hot_bytes = max(self.hot_bytes, self.size - start)
+
+    def over_elements(
+        self,
+        count: str,
+        pointers: Mapping[str, int],
+        body: Callable[[int], None],
+        blocks: Sequence[int],
+    ) -> float:
+        """A loop for each size of block in turn. Returns the first one's cycles for an element.
+
+        `body` does that many elements, and `pointers` then move by so many bytes for each.
+        """
+        cycles = []
+        for block in blocks:
+            done = self.new_label()
+            self.do(f"subs {count}, #{block}")
+            self.branch("lt", f"{done}f")
+            again, before, start = self.label(), self.cycles, self.size
+            body(block)
+            for pointer, size in pointers.items():
+                self.advance(pointer, block * size)
+            self.do(f"subs {count}, #{block}")
+            self.branch("ge", f"{again}b")
+            cycles.append((self.cycles - before) / block)
+            self.hot_bytes = max(self.hot_bytes, self.size - start)
+            self.label(done)
+            if block != blocks[-1]:
+                self.add(count, count, block)
+        return cycles[0]
 
     def flush(self) -> None:
         """End the straight line. No virtual register lives on."""

@@ -17,7 +17,7 @@ from tinsmith_codegen.kernel import Code, Constant, Kernel
 from tinsmith_codegen.kernels.columns import Pattern, column_tiles, uses
 from tinsmith_codegen.kernels.cortex_m import finish
 from tinsmith_codegen.kernels.cortex_m.allocation import REGISTERS, Register, Unencodable
-from tinsmith_codegen.kernels.cortex_m.assembler import Assembler
+from tinsmith_codegen.kernels.cortex_m.assembler import Assembler, store_mnemonic
 from tinsmith_codegen.kernels.cortex_m.sets import DSP, dsp_features
 from tinsmith_codegen.primitives import Axis, Depthwise, Window
 from tinsmith_codegen.targets import Target
@@ -117,9 +117,7 @@ class _Writer:
         known, dtype = ending.load(code, _STREAM, self.finish_at), work.output.dtype
         for pixel, total in reversed(list(enumerate(accumulators))):
             value = ending.apply(code, total, known)
-            code.store(
-                finish.store_mnemonic(dtype), value, _OUTPUT, pixel * work.channels * dtype.size
-            )
+            code.store(store_mnemonic(dtype), value, _OUTPUT, pixel * work.channels * dtype.size)
         code.advance(_OUTPUT, dtype.size)
         code.add(_STREAM, _STREAM, self.finish_at + 4 * len(ending.columns))
         code.add(_INPUT, _INPUT, work.input.dtype.size - self._moved)

@@ -4,18 +4,23 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 
 from tinsmith_codegen.ir import DType
 from tinsmith_codegen.kernel import Kernel
 from tinsmith_codegen.kernels import affine
 from tinsmith_codegen.kernels.cortex_m.allocation import REGISTERS, Register, Unencodable
-from tinsmith_codegen.kernels.cortex_m.assembler import Assembler
-from tinsmith_codegen.kernels.cortex_m.finish import saturate, store_mnemonic
-from tinsmith_codegen.kernels.cortex_m.sets import DSP, dsp_features
-from tinsmith_codegen.kernels.portable.elementwise import map_kernel
+from tinsmith_codegen.kernels.cortex_m.assembler import Assembler, store_mnemonic
+from tinsmith_codegen.kernels.cortex_m.finish import saturate
+from tinsmith_codegen.kernels.cortex_m.maps import line_kernel
+from tinsmith_codegen.kernels.cortex_m.sets import DSP
 from tinsmith_codegen.numerics.fixed_point import Scale
-from tinsmith_codegen.primitives import Map, QuantizedAdd, QuantizedLeak, QuantizedMultiply
+from tinsmith_codegen.primitives import (
+    Map,
+    QuantizedAdd,
+    QuantizedLeak,
+    QuantizedMultiply,
+    SaturatingAdd,
+)
 from tinsmith_codegen.targets import Target
 
 _FIRST, _SECOND, _OUTPUT, _COUNT = REGISTERS[:4]
@@ -38,29 +43,15 @@ class _Lines:
 
     def kernel(self, name: str, body: Callable[[int], None]) -> Kernel:
         """`body` does that many elements, without moving the pointers."""
-        code, cycles = self.code, []
-        for count in (_BLOCK, 1):
-            done = code.new_label()
-            code.do(f"subs {_COUNT}, #{count}")
-            code.branch("lt", f"{done}f")
-            again, code.cycles = code.label(), 0
-            body(count)
-            for pointer in (*self._sources, _OUTPUT):
-                code.advance(pointer, count * self.dtype.size)
-            code.do(f"subs {_COUNT}, #{count}")
-            code.branch("ge", f"{again}b")
-            cycles.append(code.cycles / count)
-            code.label(done)
-            code.add(_COUNT, _COUNT, count)
+        code, pointers = self.code, dict.fromkeys((*self._sources, _OUTPUT), self.dtype.size)
+        cycles = code.over_elements(_COUNT, pointers, body, (_BLOCK, 1))
         code.leave()
         element = self.dtype.c_type
         routine = code.routine(
             name, f"const {element} *first, const {element} *second, {element} *output, int count"
         )
-        bare = map_kernel(
-            self.work, f"dsp_{name}", "cortex_m/lines.c.j2", cycles[0], routine=routine
-        )
-        return replace(bare, code_bytes=routine.code_bytes + 70, features=dsp_features(self.target))
+        arguments = ["at0", f"at{len(self._sources) - 1}", "out", "count"]
+        return line_kernel(self.work, self.target, code, routine, cycles, arguments)
 
     def elements(
         self, count: int, compute: Callable[..., Register], limits: tuple[int, int]
@@ -156,6 +147,20 @@ def add(work: QuantizedAdd, target: Target) -> Iterator[Kernel]:
     yield lines.kernel("add_exact", lambda count: lines.elements(count, compute, work.limits))
 
 
+@DSP.offers(SaturatingAdd)
+def saturating_add(work: SaturatingAdd, target: Target) -> Iterator[Kernel]:
+    lines = _Lines(work, target)
+
+    def body(count: int) -> None:
+        code, width = lines.code, "h" * (count == 1)
+        for at in reversed(range(0, 2 * count, 4)):
+            pairs = [code.load(f"ldr{width}", pointer, at) for pointer in (_FIRST, _SECOND)]
+            code.store(f"str{width}", code.op("qadd16 {d}, {0}, {1}", *pairs), _OUTPUT, at)
+
+    if work.levels[-1].strides == (1, 1, 1):
+        yield lines.kernel("add_saturating", body)
+
+
 @DSP.offers(QuantizedLeak)
 def leak(work: QuantizedLeak, target: Target) -> Iterator[Kernel]:
     if max(scale.shift for scale in work.scales) > 14:
@@ -185,6 +190,6 @@ def multiply(work: QuantizedMultiply, target: Target) -> Iterator[Kernel]:
         product = lines.code.op("smulbb {d}, {0}, {1}", a, b)
         return lines.shifted(rescale(product), work.output.zero_point)
 
-    # Twice the square of -32768 does not fit, so int16 stays on the portable kernel.
+    # Twice the square of -32768 does not fit, so int16 is left to the formula's own code.
     if work.output.dtype is DType.INT8:
         yield lines.kernel("multiply", lambda count: lines.elements(count, compute, work.limits))

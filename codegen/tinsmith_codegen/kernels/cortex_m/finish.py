@@ -42,10 +42,6 @@ def saturate(
     return value
 
 
-def store_mnemonic(dtype: DType) -> str:
-    return {1: "strb", 2: "strh", 4: "str"}[dtype.size]
-
-
 def _scaled(bits: int) -> str:
     return "" if bits == 0 else f", lsl #{bits}" if bits > 0 else f", asr #{-bits}"
 

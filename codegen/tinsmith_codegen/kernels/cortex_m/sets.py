@@ -3,6 +3,8 @@ from tinsmith_codegen.targets import Target
 
 HELIUM = InstructionSet("helium", lambda target: target.has("helium"))
 DSP = InstructionSet("dsp", lambda target: target.has("dsp"))
+THUMB2_DSP = InstructionSet("dsp", lambda target: target.has("dsp") and target.has("thumb2"))
+"""What the ARM1176 cannot encode. Its code for any formula comes after the kernels of `DSP`."""
 THUMB1 = InstructionSet("thumb1", lambda target: target.has("thumb") and not target.has("dsp"))
 
 

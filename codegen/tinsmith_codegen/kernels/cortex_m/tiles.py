@@ -13,8 +13,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from tinsmith_codegen.ir import Array, dims
-from tinsmith_codegen.kernels.cortex_m.assembler import Assembler
-from tinsmith_codegen.kernels.cortex_m.finish import Finish, store_mnemonic, words
+from tinsmith_codegen.kernels.cortex_m.assembler import Assembler, store_mnemonic
+from tinsmith_codegen.kernels.cortex_m.finish import Finish, words
 from tinsmith_codegen.kernels.strips import Layout, Tile
 
 OUTPUT, PIXELS, STREAM, STREAM_END, LOOP_END, FRAME = 0, 4, 8, 12, 16, 20

@@ -6,8 +6,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tinsmith_codegen import formula
-from tinsmith_codegen.formula import Formula, Function
 from tinsmith_codegen.ir import dims
 from tinsmith_codegen.kernel import Code, Kernel
 from tinsmith_codegen.kernels.portable.sets import PORTABLE
@@ -52,9 +50,4 @@ def lookup(work: Lookup, target: Target) -> Iterator[Kernel]:
     if flips_sign_bit(work):
         yield map_kernel(work.layout, "portable_flip", "portable/flip.c.j2", 2)
         return
-    table = Function("{table}[(uint8_t){0}]", None, cycles=2, table=np.array(work.table))
-    (x,) = formula.operands(work.input.dtype)
-    looked_up = Formula(work.output.dtype, table, (x,))
-    yield map_kernel(
-        Map(work.output, (work.input,), looked_up), "portable_lookup", "portable/map.c.j2", 8
-    )
+    yield map_kernel(work.as_map, "portable_lookup", "portable/map.c.j2", 8)
