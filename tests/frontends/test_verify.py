@@ -9,6 +9,9 @@ import pytest
 from support import checks, layers, needs
 from support.builder import Builder
 from support.operator_cases import CASES
+from tinsmith.reference import runtimes
+from tinsmith.reference.evaluator import Reference
+from tinsmith.reference.model_file import ModelFile
 from tinsmith.verification import verify
 
 
@@ -26,6 +29,21 @@ def test_the_first_layer_that_differs_is_named():
     assert not verdict.passed
     assert verdict.differences[0].layer == "block"
     assert verdict.differences[0].largest >= 1
+
+
+def test_a_worker_that_earlier_layers_brought_down_is_not_blamed_on_the_next():
+    b = Builder()
+    b.op("NEG", [b.input((2,), "float32", name="x")])
+    reference, inputs = Reference(ModelFile(b.build()), "litert"), {"x": np.float32([1, -2])}
+    reference.run(inputs)
+    runtimes._worker(sys.executable, False, os.getpid())._process.kill()
+    (negated,) = reference.run(inputs).values()
+    assert negated.tolist() == [-1, 2]
+
+
+def test_a_model_without_outputs_has_nothing_to_verify(tmp_path):
+    refused = checks.cli("verify", Builder().save(tmp_path / "m.tflite"), status=2)
+    assert "no outputs" in refused.stderr
 
 
 def test_litert_serves_where_tflite_micro_is_missing():

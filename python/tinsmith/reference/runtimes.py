@@ -76,6 +76,10 @@ class _Worker:
         atexit.register(self._log.close)
         atexit.register(self._stop)
 
+    @property
+    def is_running(self) -> bool:
+        return self._process is not None
+
     def request(self, handle: int, setup: Any, inputs: Sequence[Array]) -> tuple[str, Any]:
         process = self._process or self._start()
         assert process.stdin is not None and process.stdout is not None
@@ -146,13 +150,23 @@ class LoadedLayer:
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         """Takes and returns the inputs and outputs that `Layer.pack` describes."""
         with self._worker.lock:
-            if self._handle not in self._worker.loaded:
-                for earlier in self._history:
-                    self._request(earlier)
-            outputs = self._request(inputs)
+            was_running = self._worker.is_running
+            try:
+                outputs = self._resume(inputs)
+            except Refused:
+                if self._worker.is_running or not was_running:
+                    raise
+                # The crash may be the work of an earlier layer that wrote past a buffer.
+                outputs = self._resume(inputs)
         if self._layer.is_custom:
             self._history.append(inputs)
         return outputs
+
+    def _resume(self, inputs: Sequence[Array]) -> list[Array]:
+        if self._handle not in self._worker.loaded:
+            for earlier in self._history:
+                self._request(earlier)
+        return self._request(inputs)
 
     def _request(self, inputs: Sequence[Array]) -> list[Array]:
         setup = None if self._handle in self._worker.loaded else self._setup()

@@ -42,6 +42,8 @@ def verify(
     progress: Callable[[str], None] = lambda text: None,
 ) -> Verdict:
     """The cases are consecutive calls. By default they are random and extreme inputs."""
+    if not any(entry.outputs for entry in build.interface.entry_points):
+        raise Error("the model has no outputs, so nothing can be compared. Export it with some.")
     cases = list(generated_cases(build.interface, 4) if cases is None else cases)
     is_given = all(case.expected is not None for case in cases)
     with contextlib.ExitStack() as stack:
@@ -196,6 +198,8 @@ def _trace(reference: Reference, call: _Call, is_layerwise: bool) -> dict[int, A
         computed[index] = value
         return ours[index] if index in ours and ours[index].shape == value.shape else value
 
-    subgraph = (call.entry.inputs[0].source if call.entry.inputs else None) or sources[0]
+    known = [port.source for port in call.entry.inputs if port.source] + sources
+    if not known:
+        return {}
     given = stored(call.entry.inputs, call.case.inputs)
-    return reference.trace(subgraph.subgraph, given, [s.index for s in sources], observe) | computed
+    return reference.trace(known[0].subgraph, given, [s.index for s in sources], observe) | computed
