@@ -7,39 +7,15 @@ import pytest
 
 from support import checks, needs
 from support.builder import Builder
-from support.operator_cases import CASES
-from tinsmith_codegen.ops.declaration import ANY, builtin_declarations
+from support.operator_cases import CASES, types_of
+from tinsmith_codegen.ops.declaration import builtin_declarations
 
 pytestmark = needs.micro
-COMMON_TYPES = ("float32", "int8", "uint8", "int16", "int32", "int64", "bool")
-NO_RUNTIME_TAKES = {
-    "ARG_MAX ARG_MIN": "int16 int64",
-    "CAST": "uint64",
-    "DEQUANTIZE": "int32",
-    "DEPTH_TO_SPACE SPACE_TO_DEPTH": "int16 bool",
-    "DIV FLOOR_DIV UNPACK": "int64",
-    "GREATER GREATER_EQUAL LESS LESS_EQUAL PACK SPLIT SPLIT_V": "bool",
-    "ONE_HOT RELU_0_TO_1 RELU_N1_TO_1 SCATTER_ND WHERE": "int16",
-    "REVERSE_SEQUENCE": "int8 bool",
-    "SELECT SELECT_V2": "string",
-    "TFLite_Detection_PostProcess": "int8",
-    "ZEROS_LIKE": "uint8 int16 bool",
-}
-"""Types that Tinsmith takes, but for which there is no reference."""
 TESTED_ELSEWHERE = (
     r"(Flex)?(Empty)?Tensor(Array|List).*|Signal.*|.*VARIABLE|VAR_HANDLE|CALL_ONCE|IF|WHILE|"
     "STABLEHLO_COMPOSITE|DENSIFY|FlexIdentity|Convolution2DTransposeBias"
 )
 """By the public models, the scenarios, and the tests of control flow and of signals."""
-
-
-def types_of(kind):
-    declared = builtin_declarations()[kind].types
-    names = COMMON_TYPES if declared is ANY else map(str, declared)
-    unchecked = next(
-        (types for kinds, types in NO_RUNTIME_TAKES.items() if kind in kinds.split()), ""
-    )
-    return [name for name in names if name not in unchecked.split()]
 
 
 def model_of(kind, repeats):

@@ -83,10 +83,10 @@ class Builder:
             return {}
         zero = {"int8": self.between(-60, 60), "uint8": self.between(68, 188), "int16": 0}[dtype]
         steps = 32768 if dtype == "int16" else 128
-        return {
-            "scale": float(np.float32(reach * self.random.uniform(0.5, 1.5) / steps)),
-            "zero": zero,
-        }
+        return {"scale": float(self.scales(reach / steps)), "zero": zero}
+
+    def scales(self, about, count=None):
+        return np.float32(about * self.random.uniform(0.5, 1.5, count))
 
     def tensor(
         self,

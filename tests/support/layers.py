@@ -27,9 +27,7 @@ def weights(b, x, shape, axis, *, extreme=False, per_channel=True, bias=True, ki
             [most, -most][:channels], (-1,) + (1,) * (len(shape) - 1)
         )
     is_each = per_channel and x.dtype != "uint8"
-    scale = (
-        b.random.uniform(0.5, 1.5, channels if is_each else 1) / most / math.sqrt(depth)
-    ).astype(np.float32)
+    scale = b.scales(1 / most / math.sqrt(depth), channels if is_each else 1)
     if x.dtype == "uint8":
         values = (
             values

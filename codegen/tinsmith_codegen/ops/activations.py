@@ -10,12 +10,12 @@ import numpy as np
 from tinsmith_codegen.formula import Formula, Function
 from tinsmith_codegen.integer_functions import LOGISTIC_16, SHIFT_ROUNDING, TANH_16
 from tinsmith_codegen.ir import Array, DType, Operator, Tensor
-from tinsmith_codegen.numerics import transcendental
+from tinsmith_codegen.numerics import c_library, transcendental
 from tinsmith_codegen.numerics.fixed_point import Scale, round_away, rounding_shift
 from tinsmith_codegen.ops.arithmetic import centred, stored
 from tinsmith_codegen.ops.common import Activation, float_limits
 from tinsmith_codegen.ops.declaration import FLOAT, QUANTIZED
-from tinsmith_codegen.ops.unary import EXP, Unary
+from tinsmith_codegen.ops.unary import Unary
 from tinsmith_codegen.primitives import Map, QuantizedLeak
 
 LOGISTIC = Function(
@@ -41,11 +41,7 @@ class Relu(Unary, kind="RELU"):
         return int(low), int(high)
 
     def quantized(self, source: Tensor, output: Tensor, x: Formula) -> Formula:
-        ratio = source.scale / output.scale
-        by_micro = self.activation == Activation.RELU and output.dtype is not DType.UINT8
-        scaled = centred(x, source).rescale(
-            Scale.of(ratio if by_micro else float(np.float32(ratio)))
-        )
+        scaled = centred(x, source).rescale(Scale.of(source.scale / output.scale))
         return (scaled + output.zero_point).clamp(*self.stored_limits(output))
 
 
@@ -72,11 +68,8 @@ class LeakyRelu(Unary, kind="LEAKY_RELU"):
         return x.by_sign(x * self.alpha)
 
     def _scales(self, source: Tensor, output: Tensor) -> tuple[Scale, Scale]:
-        reals = [source.scale / output.scale, source.scale * self.alpha / output.scale]
-        if output.dtype is DType.UINT8:
-            product = np.float32(source.scale * self.alpha)
-            reals = [float(np.float32(reals[0])), float(product / np.float32(output.scale))]
-        return Scale.of(reals[0]), Scale.of(reals[1])
+        above, below = source.scale, source.scale * self.alpha
+        return Scale.of(above / output.scale), Scale.of(below / output.scale)
 
     def map(self, op: Operator) -> Map:
         source, output = op.input(0), op.output
@@ -98,11 +91,8 @@ class Elu(Unary, kind="ELU"):
     def real(self, x: Formula) -> Formula:
         return x.by_sign(x.apply(Function("tin_expm1f({0})", np.expm1, cycles=35)))
 
-    def narrow(self, source: Tensor, output: Tensor, steps: Array) -> Array:
-        x = Formula(DType.FLOAT32)
-        values = np.float32(source.scale) * steps.astype(np.float32)
-        reals = x.by_sign(x.apply(EXP) - 1).evaluate(values)
-        return np.asarray(round_away(reals / np.float32(output.scale)) + output.zero_point)
+    def tabulated_reals(self, values: Array, output: Tensor) -> Array:
+        return np.where(values < 0, c_library.apply("expf", values) - 1, values)
 
 
 class Gelu(Unary, kind="GELU"):
@@ -115,6 +105,15 @@ class Gelu(Unary, kind="GELU"):
         else:
             curve = (x * math.sqrt(0.5)).apply(_ERF)
         return x * 0.5 * (curve + 1)
+
+    def tabulated_reals(self, values: Array, output: Tensor) -> Array:
+        """In the reference's order, as a table of int16 shows the last bit of each float."""
+        if self.approximate:
+            cubic = values + np.float32(0.044715) * values * values * values
+            twice_share = 1 + c_library.apply("tanhf", np.float32(math.sqrt(2 / math.pi)) * cubic)
+        else:
+            twice_share = c_library.apply("erfcf", values * np.float32(-math.sqrt(0.5)))
+        return np.asarray(values / 2 * twice_share)
 
 
 def _high_multiply16(a: Array, b: int) -> Array:
@@ -129,7 +128,9 @@ class HardSwish(Unary, kind="HARD_SWISH"):
 
     def narrow(self, source: Tensor, output: Tensor, steps: Array) -> Array:
         def short(divisor: float) -> tuple[int, int]:
-            scale = Scale.of(float(np.float32(source.scale / 128) / np.float32(divisor)))
+            ratio = source.scale / 128 / divisor
+            # Only LiteRT takes uint8, and for this operator it divides in float32.
+            scale = Scale.of(float(np.float32(ratio)) if source.dtype is DType.UINT8 else ratio)
             return min((scale.multiplier + 2**15) >> 16, 32767), scale.shift
 
         (multiplier, shift), (gate_multiplier, gate_shift) = short(output.scale), short(3 / 32768)

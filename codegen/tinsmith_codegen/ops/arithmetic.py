@@ -125,10 +125,7 @@ class Mul(Binary, kind="MUL"):
         return a.apply(wrapping("*", a.dtype), b)
 
     def _scale(self, op: Operator) -> Scale:
-        first, second, output = op.input(0).scale, op.input(1).scale, op.output.scale
-        if op.output.dtype is DType.UINT8:
-            return Scale.of(float(np.float32(first) * np.float32(second) / np.float32(output)))
-        return Scale.of(first * second / output)
+        return Scale.of(op.input(0).scale * op.input(1).scale / op.output.scale)
 
     def quantized(self, op: Operator, a: Formula, b: Formula) -> Formula:
         product = centred(a, op.input(0)) * centred(b, op.input(1))
@@ -172,8 +169,7 @@ class Div(_Dividing, kind="DIV"):
         return a.apply(_integer_function("divide", _truncated, a.dtype), b)
 
     def quantized(self, op: Operator, a: Formula, b: Formula) -> Formula:
-        first, second, output = (np.float32(t.scale) for t in (*op.operands, op.output))
-        scale = Scale.of(float(first / (second * output)))
+        scale = Scale.of(op.input(0).scale / (op.input(1).scale * op.output.scale))
         divisor = centred(b, op.input(1))
         quotient = centred(a, op.input(0)).apply(_QUOTIENT, divisor, scale.multiplier, scale.shift)
         return stored(quotient, op.output, self.fused_activation_function)
@@ -275,9 +271,6 @@ class PRelu(Binary, kind="PRELU"):
     def quantized(self, op: Operator, a: Formula, b: Formula) -> Formula:
         source, alpha, output = *op.operands, op.output
         reals = [source.scale / output.scale, source.scale * alpha.scale / output.scale]
-        if output.dtype is DType.UINT8:
-            product = np.float32(source.scale * alpha.scale)
-            reals = [float(np.float32(reals[0])), float(product / np.float32(output.scale))]
         x = centred(a, source)
         negative = (x * centred(b, alpha)).rescale(Scale.of(reals[1]))
         is_negative = x.apply(Function("({0} < 0)", lambda x: x < 0), dtype=DType.BOOL)

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from tinsmith_codegen import formula
 from tinsmith_codegen.ir import Dim, DType, Operator, Quantization, Shape, Tensor, dims
 from tinsmith_codegen.numerics.fixed_point import Scale
@@ -120,7 +118,7 @@ def _product(
         return MatMul(left, right, output, *sizes, Clamp(*float_limits(activation)))
     a, b, result = left.tensor, right.tensor, output.tensor
     finish = Requantize.of(
-        [Scale.of(float(np.float32(a.scale * b.scale)) / result.scale)],
+        [Scale.of(a.scale * b.scale / result.scale)],
         result.zero_point,
         quantized_limits(activation, result),
         rounds_once=left.dtype is DType.INT16,

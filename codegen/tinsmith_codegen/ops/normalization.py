@@ -12,7 +12,7 @@ import numpy as np
 from tinsmith_codegen import kernel, primitives
 from tinsmith_codegen.ir import Array, DType, Operator, Shape
 from tinsmith_codegen.kernel import Constant, Kernel
-from tinsmith_codegen.numerics import transcendental
+from tinsmith_codegen.numerics import c_library, transcendental
 from tinsmith_codegen.numerics.fixed_point import Scale
 from tinsmith_codegen.ops.common import expect
 from tinsmith_codegen.ops.declaration import FLOAT, QUANTIZED, Declaration
@@ -65,7 +65,7 @@ class Softmax(_AlongLastAxis, kind="SOFTMAX"):
         if source.dtype is DType.INT16:
             tables = {
                 "powers": transcendental.interpolated_table(
-                    np.exp, (10 / 65535, 32767), (2 / 65535, 0)
+                    lambda x: c_library.apply("expf", x), (10 / 65535, 32767), (2 / 65535, 0)
                 ),
                 "reciprocals": transcendental.interpolated_table(
                     lambda x: 1 / (1 + x), (1 / 65535, -32768), (2 / 65535, 0)

@@ -12,7 +12,7 @@ import numpy as np
 from tinsmith_codegen.formula import Formula, Function
 from tinsmith_codegen.integer_functions import INTERPOLATE, LOOKUP, wrapping
 from tinsmith_codegen.ir import Array, DType, Operator, Tensor
-from tinsmith_codegen.numerics import transcendental
+from tinsmith_codegen.numerics import c_library, transcendental
 from tinsmith_codegen.numerics.fixed_point import Scale, rescale, round_away
 from tinsmith_codegen.ops.arithmetic import FLOOR, centred, stored
 from tinsmith_codegen.ops.common import is_quantized
@@ -49,7 +49,6 @@ class Unary(Elementwise):
     """Unless a subclass says otherwise, a quantised result is the float result, rounded."""
 
     types: ClassVar[Types] = (*FLOAT, DType.INT8, DType.INT16)
-    table_precision: ClassVar[type] = np.float32
 
     def real(self, x: Formula) -> Formula:
         raise NotImplementedError
@@ -93,15 +92,12 @@ class _Simple(Unary):
     def real(self, x: Formula) -> Formula:
         return x.apply(self.function)
 
-    def tabulated_reals(self, values: Array, output: Tensor) -> Array:
-        """Rounded once from float64, as NumPy's float32 functions differ from the C library's."""
-        assert self.function.numpy is not None
-        with np.errstate(all="ignore"):
-            return np.asarray(self.function.numpy(values.astype(np.float64)), np.float32)
-
 
 class Exp(_Simple, kind="EXP"):
     function = EXP
+
+    def tabulated_reals(self, values: Array, output: Tensor) -> Array:
+        return c_library.apply("expf", values)
 
 
 class Log(_Simple, kind="LOG"):
@@ -109,7 +105,7 @@ class Log(_Simple, kind="LOG"):
 
     def tabulated_reals(self, values: Array, output: Tensor) -> Array:
         lowest = np.float32(output.scale) * np.float32(output.dtype.limits[0] - output.zero_point)
-        return np.where(values > 0, super().tabulated_reals(values, output), lowest)
+        return np.where(values > 0, c_library.apply("logf", values), lowest)
 
 
 class Sqrt(_Simple, kind="SQRT"):
