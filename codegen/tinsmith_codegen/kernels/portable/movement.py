@@ -33,6 +33,7 @@ def copy(work: Copy, target: Target) -> Iterator[Kernel]:
         return
     has_runs = work.levels[-1].strides == (1, 1)
     turns = dims.upper(dims.product(level.count for level in work.levels[: -has_runs or None]))
+    turn_cycles = (48 if has_runs else 6) if target.is_microcontroller else 1
     yield Kernel(
         "portable_copy",
         Code(
@@ -40,7 +41,7 @@ def copy(work: Copy, target: Target) -> Iterator[Kernel]:
             {"levels": work.levels[: -has_runs or None], "run": has_runs and work.levels[-1].count},
         ),
         {"source": source.read(), "target": Write(result.tensor, offset, partial=not is_whole)},
-        cycles + turns * (6 if target.is_microcontroller else 1),
+        cycles + turns * turn_cycles,
         code_bytes=120 + 30 * len(work.levels),
         stack_bytes=96,
     )

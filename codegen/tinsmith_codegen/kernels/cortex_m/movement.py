@@ -1,0 +1,111 @@
+"""Copies by words, which these cores can load and store at any address."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from tinsmith_codegen.ir import dims
+from tinsmith_codegen.kernel import Code, Kernel, Routine
+from tinsmith_codegen.kernels.cortex_m.allocation import REGISTERS, Unencodable
+from tinsmith_codegen.kernels.cortex_m.assembler import Assembler
+from tinsmith_codegen.kernels.cortex_m.sets import THUMB2_DSP, dsp_features
+from tinsmith_codegen.kernels.portable import movement as portable
+from tinsmith_codegen.primitives import Copy
+from tinsmith_codegen.targets import Target
+
+_COUNT, _TARGET, _SOURCE = REGISTERS[:3]
+_SIGNATURE = "int count, void *target, const void *source"
+_BLOCK_BYTES = 64
+_CALL_CYCLES = 36
+_SUFFIXES = {4: "", 2: "h", 1: "b"}
+
+
+def _pieces(size: int) -> list[tuple[str, int]]:
+    """The suffix and the offset of each access that moves so many bytes."""
+    pieces, at = [], 0
+    for width, suffix in _SUFFIXES.items():
+        while size - at >= width:
+            pieces.append((suffix, at))
+            at += width
+    return pieces
+
+
+def _loop(
+    name: str, run: int, strides: Sequence[int], blocks: Sequence[int]
+) -> tuple[Routine, float, int]:
+    """Copies `count` runs. Also returns the cycles for one, and the bytes of the hot loop."""
+    code, (apart, step) = Assembler(REGISTERS[3:]), strides
+    code.enter()
+
+    def body(count: int) -> None:
+        if apart == step == run:
+            moves = [(suffix, at, at) for suffix, at in _pieces(count * run)]
+        else:
+            moves = [
+                (suffix, n * apart + at, n * step + at)
+                for n in range(count)
+                for suffix, at in _pieces(run)
+            ]
+        moves.reverse()  # So that the last access can advance its pointer.
+        for start in range(0, len(moves), 8):
+            group = moves[start : start + 8]
+            loaded = [code.load(f"ldr{suffix}", _SOURCE, at) for suffix, at, _ in group]
+            for value, (suffix, _, at) in zip(loaded, group, strict=True):
+                code.store(f"str{suffix}", value, _TARGET, at)
+
+    cycles = code.over_elements(_COUNT, {_SOURCE: apart, _TARGET: step}, body, blocks)
+    code.leave()
+    return code.routine(name, _SIGNATURE), cycles, code.hot_bytes
+
+
+def _contiguous(work: Copy, plain: Kernel) -> Kernel:
+    routine, cycles, hot_bytes = _loop("move", 1, (1, 1), (_BLOCK_BYTES, 4, 1))
+    size = dims.upper(work.elements) * work.source.dtype.size
+    return replace(
+        plain,
+        name="dsp_move",
+        body=Code(
+            "cortex_m/call.c.j2", {"routine": routine, "passed": ["bytes", "target", "source"]}
+        ),
+        cycles=_CALL_CYCLES + 20 + size * cycles + size % _BLOCK_BYTES * 1.25,
+        code_bytes=routine.code_bytes + 20,
+        hot_loop_bytes=hot_bytes,
+    )
+
+
+def _strided(work: Copy, plain: Kernel) -> Kernel:
+    """The assembly takes the innermost loop over short runs, or else one long run."""
+    size, levels = work.source.dtype.size, list(work.levels)
+    run = levels.pop().count * size if levels[-1].strides == (1, 1) else size
+    if isinstance(run, int) and 0 < run <= _BLOCK_BYTES:
+        line = levels.pop()
+        if not dims.is_static(*line.strides):
+            raise Unencodable
+        count, strides = line.count, [dims.upper(stride) * size for stride in line.strides]
+        is_near = all(0 <= stride < 1024 for stride in strides)
+        blocks = (4, 1) if is_near and run <= 8 and dims.upper(count) >= 8 else (1,)
+        routine, cycles, hot_bytes = _loop("copy", run, strides, blocks)
+    else:
+        count = run
+        routine, cycles, hot_bytes = _loop("move", 1, (1, 1), (_BLOCK_BYTES, 4, 1))
+    lines = dims.upper(dims.product(level.count for level in levels))
+    return replace(
+        plain,
+        name="dsp_copy",
+        body=Code("cortex_m/copy.c.j2", {"routine": routine, "levels": levels, "count": count}),
+        cycles=20 + lines * (_CALL_CYCLES + 12 + dims.upper(count) * cycles),
+        code_bytes=routine.code_bytes + 30 + 40 * len(levels),
+        hot_loop_bytes=hot_bytes,
+    )
+
+
+@THUMB2_DSP.offers(Copy)
+def copy(work: Copy, target: Target) -> Iterator[Kernel]:
+    """C stays on offer, as it is smaller, and faster for a few bytes."""
+    (plain,) = portable.copy(work, target)
+    yield plain
+    with contextlib.suppress(Unencodable):
+        tuned = (_contiguous if work.is_contiguous else _strided)(work, plain)
+        yield replace(tuned, features=dsp_features(target))
