@@ -131,6 +131,27 @@ def test_shapes_and_options(target):
 
 
 @everywhere
+@pytest.mark.parametrize("dtype", ["int8", "int16", "float32"])
+def test_windows_larger_than_their_input(dtype, target):
+    b = Builder()
+    for size in ((1, 1), (1, 6), (5, 1), (2, 2), (2, 3)):
+        x = b.input((b.pick(1, 2), *size, b.pick(3, 8)), dtype)
+        for make in (layers.conv, layers.depthwise):
+            taps, dilation = b.pick((3, 3), (5, 4), (2, 7)), b.pick((1, 1), (1, 1), (2, 3))
+            make(b, x, 2, taps, b.pick((1, 1), (2, 2), (1, 3)), dilation)
+        taps, stride = b.pick((3, 4), (4, 3), (2, 5)), b.pick((1, 2), (2, 1), (3, 3))
+        layers.transpose_conv(b, x, 5, taps, stride, b.pick(SAME, VALID))
+    checks.assert_matches(checks.build(b, target), count=1)
+
+
+def test_taps_that_meet_only_padding_cost_nothing():
+    b = Builder()
+    layers.conv(b, b.input((1, 1, 1, 16), "int8"), 8, (3, 3))
+    layers.transpose_conv(b, b.input((1, 1, 1, 16), "int8"), 8, (4, 4), (1, 1), VALID)
+    assert sum(step.macs for step in checks.build(b).report.steps) == 16 * 8 * (1 + 4 * 4)
+
+
+@everywhere
 def test_tails(target):
     b = Builder()
     for channels in range(1, 18):

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 RESIDUAL_INPUT = 3
 """Where a float CONV_2D keeps the other operand of an ADD that was fused into it."""
+_MOST_CHOSEN_PHASES = 32
 
 
 def _image(tensor: Tensor, index: Dim) -> View:
@@ -78,10 +79,13 @@ class Sliding(_Convolving):
         )
 
     def _contract(self, op: Operator, filters: Filters) -> Iterator[Node]:
-        window, batch = self.window(op), filters.input.shape[0]
+        whole, batch = self.window(op), filters.input.shape[0]
+        (rows, row_taps), (columns, column_taps) = whole.rows.trimmed(), whole.columns.trimmed()
+        window = Window(rows, columns)
+        filters = replace(filters, weights=filters.weights[:, row_taps, column_taps])
         if window.is_pointwise and batch != 1:
-            rows = batch * window.rows.size
-            window, batch = replace(window, rows=Axis(rows, rows)), 1
+            stacked = batch * window.rows.size
+            window, batch = replace(window, rows=Axis(stacked, stacked)), 1
         if window.rows.is_trivial:
             filters = replace(filters, weights=filters.weights.swapaxes(1, 2))
         yield from self._images(op, filters, window.upright(), batch)
@@ -191,14 +195,22 @@ class TransposeConv(_Convolving, kind="TRANSPOSE_CONV"):
             return self.lower_hybrid(op, op.output.shape[0], contract, True, padded=True)
         return contract(self.filters(op))
 
+    def _phase_counts(self, filters: Filters) -> list[int]:
+        """Along an input of length 1 any stride will do, and a long one meets no padding."""
+        given = [self.stride_h, self.stride_w]
+        sizes, taps = filters.input.shape[1:3], filters.weights.shape[1:3]
+        longer = [max(s, t) if n == 1 else s for s, n, t in zip(given, sizes, taps, strict=True)]
+        return longer if longer[0] * longer[1] <= _MOST_CHOSEN_PHASES else given
+
     def _phases(self, filters: Filters, index: Dim) -> Iterator[Node]:
         source, output = filters.input, filters.output
         _, _, width, channels = output.shape
-        for y, x in itertools.product(range(self.stride_h), range(self.stride_w)):
+        given, strides = (self.stride_h, self.stride_w), self._phase_counts(filters)
+        for phases in itertools.product(*map(range, strides)):
             weights, axes, firsts = filters.weights, [], []
-            for axis, phase, stride in ((1, y, self.stride_h), (2, x, self.stride_w)):
+            for axis, phase, stride in zip((1, 2), phases, strides, strict=True):
                 size, out, taps = source.shape[axis], output.shape[axis], weights.shape[axis]
-                cropped = self._cropped(size, out, taps, stride)
+                cropped = self._cropped(size, out, taps, given[axis - 1])
                 first = (phase - cropped) % stride
                 used = np.take(weights, np.arange(phase, taps, stride)[::-1], axis)
                 weights = used if used.size else np.take(weights, [0], axis) * 0
@@ -217,7 +229,7 @@ class TransposeConv(_Convolving, kind="TRANSPOSE_CONV"):
                 filters.bias,
                 filters.finish,
                 filters.zero_point,
-                spacing=(self.stride_h * width * channels, self.stride_w * channels),
+                spacing=(strides[0] * width * channels, strides[1] * channels),
             )
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tinsmith_codegen.ir import Dim, DType, Tensor, dims
 from tinsmith_codegen.kernel import Read, Rows, Write
@@ -70,6 +70,18 @@ class Axis:
     @property
     def is_static(self) -> bool:
         return dims.is_static(self.size, self.out, self.before)
+
+    def trimmed(self) -> tuple[Axis, slice]:
+        """Without the taps that only ever meet padding, and which taps are left."""
+        size, out, before = self.size, self.out, self.before
+        if not (isinstance(size, int) and isinstance(out, int) and isinstance(before, int)):
+            return self, slice(None)
+        first = max(before - (out - 1) * self.stride, 0) // self.dilation
+        end = min((before + size - 1) // self.dilation + 1, self.taps)
+        if min(size, out) < 1 or first >= end:
+            return self, slice(None)
+        kept = replace(self, taps=end - first, before=before - first * self.dilation)
+        return kept, slice(first, end)
 
     def input_rows(self, row_bytes: Dim) -> Rows:
         return Rows(row_bytes, self.size, self.stride, self.span, self.before)
