@@ -15,7 +15,7 @@ from tinsmith.reference.overflow import Overflow
 from tinsmith.reference.repairs import MEDIAPIPE_TRANSPOSED_CONVOLUTION
 from tinsmith.reference.rules import Rule
 from tinsmith.reference.runtimes import Refused
-from tinsmith.reference.undefined import settled
+from tinsmith.reference.undefined import runnable, settled
 from tinsmith_codegen.errors import Error, Problem
 from tinsmith_codegen.ir import Array, DType
 
@@ -147,7 +147,7 @@ class Reference:
         outputs, runtime = runner.run(
             [
                 value.astype(np.float32) if value is not None and _is_widened(t, value) else value
-                for t, value in zip(layer.inputs, inputs, strict=True)
+                for t, value in zip(layer.inputs, runnable(runner.layer, inputs), strict=True)
             ]
         )
         self._used.setdefault(runtime.title, set()).add(layer)

@@ -11,8 +11,35 @@ from tinsmith_codegen.ir import Array
 from tinsmith_codegen.tflite.attributes import custom_attributes
 
 
+def runnable(layer: Layer, inputs: Values) -> Values:
+    """With a stand-in for what would make the runtimes abort. `settled` puts its result right."""
+    flat = _flat_rows(layer, inputs)
+    if flat is None or inputs[0] is None:
+        return inputs
+    limits = layer.input(0).dtype.limits
+    peaked = np.full(inputs[0].shape[-1], limits[0], layer.input(0).dtype.numpy)
+    peaked[0] = limits[1]
+    return [np.where(flat, peaked, inputs[0])]
+
+
+def _flat_rows(layer: Layer, inputs: Values) -> Array | None:
+    """Of a softmax: where the powers sum to 512 or more, which leaves each share under half a step.
+
+    The runtimes would shift a word by 32 bits there.
+    """
+    if layer.kind != "SOFTMAX" or layer.outputs[0].dtype.size != 1 or inputs[0] is None:
+        return None
+    steps = inputs[0].astype(np.int64)
+    below = steps - steps.max(-1, keepdims=True, initial=-128)
+    powers = np.exp(below * layer.input(0).scales[0] * layer.options.beta)
+    flat = powers.sum(-1, keepdims=True) >= 512
+    return flat if flat.any() else None
+
+
 def settled(layer: Layer, inputs: Values, outputs: list[Array]) -> list[Array]:
     """`outputs` ends with the new values of the layer's variables."""
+    if (flat := _flat_rows(layer, inputs)) is not None:
+        return [np.where(flat, layer.outputs[0].dtype.limits[0], outputs[0])]
     if layer.kind == "SVDF" and layer.input(0).is_quantized:
         return [_svdf(layer, *outputs), *outputs[1:]]
     if layer.kind == "DIV" and layer.input(0).is_quantized:
