@@ -88,3 +88,13 @@ def test_equal_constants_are_stored_once():
     for rows in (1, 1, 1):
         b.op("FULLY_CONNECTED", [b.input((rows, 64)), b.constant(values, "float32"), None])
     assert checks.build(b, "cortex-m4").report.constant_bytes < 1.2 * 32 * 64 * 4
+
+
+@pytest.mark.parametrize("target", ["portable", "host"])
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+def test_a_gate_on_its_own_input_is_one_table(dtype, target):
+    b = Builder()
+    x = b.input((1, 2000), dtype, **b.quantization(dtype, 6))
+    gate = b.op("LOGISTIC", [x], scale=1 / 256, zero=-128 * (dtype == "int8"))
+    layers.add(b, x, gate, "MUL")
+    assert kinds(b, target) == ["LOGISTIC+MUL"]

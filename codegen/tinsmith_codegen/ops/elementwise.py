@@ -24,6 +24,10 @@ def all_values(dtype: DType) -> Array:
     return np.arange(256, dtype=np.uint8).view(dtype.numpy)
 
 
+def varying(op: Operator) -> set[Tensor]:
+    return {t for t in op.operands if not (t.is_constant and t.elements == 1)}
+
+
 class Elementwise(Declaration):
     arity: ClassVar[int | None] = 1
 
@@ -58,11 +62,10 @@ class Elementwise(Declaration):
 
     def table(self, op: Operator) -> tuple[Tensor, Array] | None:
         """The one input that varies, if it has a byte for each element, and the result for each."""
-        varying = {t for t in op.operands if not (t.is_constant and t.elements == 1)}
-        whole = self.whole_formula(op)
-        if len(varying) != 1 or not whole.can_evaluate or self.whole_invalid(op):
+        sources, whole = varying(op), self.whole_formula(op)
+        if len(sources) != 1 or not whole.can_evaluate or self.whole_invalid(op):
             return None
-        (source,) = varying
+        (source,) = sources
         is_byte = source.dtype in (DType.INT8, DType.UINT8)
         if not is_byte or source.elements != op.output.elements:
             return None

@@ -10,7 +10,7 @@ from tinsmith_codegen.ops.activations import Relu
 from tinsmith_codegen.ops.arithmetic import Add
 from tinsmith_codegen.ops.convolution import RESIDUAL_INPUT, Conv2D
 from tinsmith_codegen.ops.declaration import has_effects
-from tinsmith_codegen.ops.elementwise import Elementwise, Fused
+from tinsmith_codegen.ops.elementwise import Elementwise, Fused, varying
 from tinsmith_codegen.ops.weighted import Weighted
 from tinsmith_codegen.options import BuildOptions
 from tinsmith_codegen.passes.uses import Uses
@@ -80,6 +80,20 @@ def _fuse_formulas(subgraph: Subgraph) -> None:
     subgraph.operators = [op for op in subgraph.operators if op not in absorbed]
 
 
+def _is_one_table(inner: Operator, outer: Operator) -> bool:
+    """The outer one may read the inner one's input again, as in `x * sigmoid(x)`."""
+    first, second = inner.options, outer.options
+    assert isinstance(first, Elementwise) and isinstance(second, Elementwise)
+    table = first.table(inner)
+    return (
+        table is not None
+        and varying(outer) <= {inner.output, table[0]}
+        and inner.output.dtype in (DType.INT8, DType.UINT8)
+        and second.whole_formula(outer).can_evaluate
+        and not second.whole_invalid(outer)
+    )
+
+
 def _substitute(inner: Operator, outer: Operator) -> bool:
     first, second = inner.options, outer.options
     assert isinstance(first, Elementwise) and isinstance(second, Elementwise)
@@ -91,7 +105,7 @@ def _substitute(inner: Operator, outer: Operator) -> bool:
     leaves = dict(zip(inputs, formula.operands(*(tensor.dtype for tensor in inputs)), strict=True))
     inside, outside = first.whole_formula(inner), second.whole_formula(outer)
     are_floats = all(t.dtype is DType.FLOAT32 for t in (*inputs, inner.output, outer.output))
-    are_tables = outer.output.dtype.size == 1 and first.table(inner) and second.table(outer)
+    are_tables = outer.output.dtype.size == 1 and _is_one_table(inner, outer)
     if not (are_tables or (are_floats and inside.can_vectorize == outside.can_vectorize)):
         return False
     leaves[inner.output] = inside.substitute(
