@@ -1,4 +1,4 @@
-/* The DSP instructions that C kernels use, on words of four int8 lanes. */
+/* The DSP instructions that C kernels use, on words of four int8 lanes or two of int16. */
 #ifndef TIN_DSP_H
 #define TIN_DSP_H
 
@@ -8,8 +8,8 @@ typedef struct __attribute__((packed, may_alias)) tin_unaligned {
     uint32_t word;
 } tin_unaligned;
 
-TIN_INLINE uint32_t tin_load_lanes(const int8_t *at) { return ((const tin_unaligned *)at)->word; }
-TIN_INLINE void tin_store_lanes(int8_t *at, uint32_t lanes) { ((tin_unaligned *)at)->word = lanes; }
+TIN_INLINE uint32_t tin_load_lanes(const void *at) { return ((const tin_unaligned *)at)->word; }
+TIN_INLINE void tin_store_lanes(void *at, uint32_t lanes) { ((tin_unaligned *)at)->word = lanes; }
 
 /* Adds lanes 0 and 2, or 1 and 3, to two sums of 16 bits. */
 TIN_INLINE uint32_t tin_add_even(uint32_t sums, uint32_t lanes)
@@ -47,6 +47,13 @@ TIN_INLINE uint32_t tin_select_lanes(uint32_t a, uint32_t b, uint32_t if_greater
 {
     uint32_t result;
     __asm__("ssub8 %0, %1, %2\n\tsel %0, %3, %4" : "=&r"(result) : "r"(a), "r"(b), "r"(if_greater), "r"(otherwise) : "cc");
+    return result;
+}
+
+TIN_INLINE uint32_t tin_select_halves(uint32_t a, uint32_t b, uint32_t if_greater, uint32_t otherwise)
+{
+    uint32_t result;
+    __asm__("ssub16 %0, %1, %2\n\tsel %0, %3, %4" : "=&r"(result) : "r"(a), "r"(b), "r"(if_greater), "r"(otherwise) : "cc");
     return result;
 }
 

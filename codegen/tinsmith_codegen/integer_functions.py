@@ -13,6 +13,7 @@ from tinsmith_codegen.numerics import transcendental
 
 _SIGMOID_TABLE = transcendental.sigmoid_table()
 
+IF_NEGATIVE = Function("({0} < 0 ? {1} : {2})", lambda x, a, b: np.where(x < 0, a, b), cycles=4)
 SHIFT_RIGHT = Function("({0} >> {1})", np.right_shift)
 SHIFT_ROUNDING = Function("(({0} + (1 << {1} >> 1)) >> {1})", None, cycles=2)
 LOOKUP = Function("{table}[(uint8_t){0}]", None, cycles=2)

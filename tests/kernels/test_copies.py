@@ -11,21 +11,14 @@ pytestmark = needs.micro
 TARGETS = needs.targets("cortex-m4", slow=("cortex-m7", "cortex-m33", "cortex-m55"))
 
 
-def kernels_that_match(b, target):
-    names = set()
-    for built in checks.builds_with_each_kernel(b, target):
-        checks.assert_matches(built, count=1)
-        names |= {step.kernel for step in built.report.steps}
-    return names
-
-
 @TARGETS
 @pytest.mark.parametrize("dtype", ["int8", "int16", "float32", "int64"])
 def test_operators_that_move_data(dtype, target):
     b = Builder(2)
-    for kind in 3 * ["TRANSPOSE", "REVERSE_V2", "TILE", "SLICE", "STRIDED_SLICE", "SPLIT_V", "PAD"]:
+    kinds = "TRANSPOSE REVERSE_V2 TILE SLICE STRIDED_SLICE SPLIT_V PAD CONCATENATION PACK"
+    for kind in 3 * kinds.split():
         CASES[kind](b, kind, dtype)
-    assert "dsp_copy" in kernels_that_match(b, target)
+    assert {"dsp_copy", "dsp_join"} <= checks.kernels_that_match(b, target)
 
 
 @TARGETS
@@ -36,7 +29,7 @@ def test_runs_of_each_length_at_odd_addresses(target):
         for rows in (1, 10):
             begin, size = b.constant([1, length % 4]), b.constant([rows, length])
             b.op("SLICE", [x, begin, size], scale=1.0)
-    assert {"dsp_copy", "dsp_move"} <= kernels_that_match(b, target)
+    assert {"dsp_copy", "dsp_move"} <= checks.kernels_that_match(b, target)
 
 
 @TARGETS
@@ -44,4 +37,4 @@ def test_runs_of_each_length_at_odd_addresses(target):
 def test_strides_up_to_and_past_the_reach_of_an_instruction(shape, target):
     b = Builder()
     b.op("TRANSPOSE", [b.input(shape, "int8", scale=1.0), b.constant(np.int32([1, 0]))], scale=1.0)
-    assert "dsp_copy" in kernels_that_match(b, target)
+    assert "dsp_copy" in checks.kernels_that_match(b, target)

@@ -66,6 +66,7 @@ def test_arithmetic_with_each_kind_of_broadcast(dtype, target):
         ("QUANTIZE", "int8 uint8 int16 int32"),
         ("MAXIMUM", "int8 uint8 int16 int32"),
         ("MINIMUM", "int8 uint8 int16 int32"),
+        ("PRELU", "int8 uint8 int16"),
         ("RELU", "int16"),
         ("RELU6", "int16"),
         ("SQUARED_DIFFERENCE", "int8 int16 int32"),

@@ -68,6 +68,15 @@ def assert_matches(
     return verdict
 
 
+def kernels_that_match(model, target, cases=None):
+    """Compares every kernel on offer with the reference, and returns their names."""
+    names = set()
+    for built in builds_with_each_kernel(model, target):
+        assert_matches(built, cases, count=1)
+        names |= {step.kernel for step in built.report.steps}
+    return names
+
+
 def assert_report_holds(built, toolchain=None):
     """The estimates are never too low, and that of RAM is close."""
     found = measure(built, toolchain=toolchain, by_step=False)

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tinsmith_codegen.formula import Formula, Function
-from tinsmith_codegen.integer_functions import wrapping
+from tinsmith_codegen.integer_functions import IF_NEGATIVE, wrapping
 from tinsmith_codegen.ir import Array, DType, Operator, Tensor, dims
 from tinsmith_codegen.numerics import transcendental
 from tinsmith_codegen.numerics.fixed_point import Scale
@@ -273,8 +273,7 @@ class PRelu(Binary, kind="PRELU"):
         reals = [source.scale / output.scale, source.scale * alpha.scale / output.scale]
         x = centred(a, source)
         negative = (x * centred(b, alpha)).rescale(Scale.of(reals[1]))
-        is_negative = x.apply(Function("({0} < 0)", lambda x: x < 0), dtype=DType.BOOL)
-        return stored(is_negative.where(negative, x.rescale(Scale.of(reals[0]))), output)
+        return stored(x.apply(IF_NEGATIVE, negative, x.rescale(Scale.of(reals[0]))), output)
 
 
 class AddN(Elementwise, kind="ADD_N"):

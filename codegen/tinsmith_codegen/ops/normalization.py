@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tinsmith_codegen import kernel, primitives
+from tinsmith_codegen import primitives
 from tinsmith_codegen.ir import Array, DType, Operator, Shape
-from tinsmith_codegen.kernel import Constant, Kernel
+from tinsmith_codegen.kernel import Kernel
 from tinsmith_codegen.numerics import c_library, transcendental
 from tinsmith_codegen.numerics.fixed_point import Scale
 from tinsmith_codegen.ops.common import expect
@@ -30,14 +30,7 @@ class _AlongLastAxis(Declaration):
     def by_rows(
         self, op: Operator, template: str, cycles: int, tables: dict[str, Array], **values: Any
     ) -> Kernel:
-        layout = primitives.Softmax(op.input(0), op.output, 1)
-        arguments = layout.operands() | {name: Constant(table) for name, table in tables.items()}
-        total = op.output.elements * cycles + layout.rows * 150
-        bare = kernel.simple(
-            template, arguments, total, code_bytes=600, depth=layout.depth, **values
-        )
-        same_size = op.input(0).dtype is op.output.dtype
-        return replace(bare, rows=layout.rows, in_place=("input",) if same_size else ())
+        return primitives.AlongRows(op.input(0), op.output).in_c(template, cycles, tables, **values)
 
 
 def _exponentials(scale: float, beta: float) -> tuple[Array, Array]:
@@ -63,21 +56,17 @@ class Softmax(_AlongLastAxis, kind="SOFTMAX"):
             return
         expect(self.beta * source.scale > 0, "its beta and its input's scale must be positive")
         if source.dtype is DType.INT16:
-            tables = {
-                "powers": transcendental.interpolated_table(
-                    lambda x: c_library.apply("expf", x), (10 / 65535, 32767), (2 / 65535, 0)
-                ),
-                "reciprocals": transcendental.interpolated_table(
-                    lambda x: 1 / (1 + x), (1 / 65535, -32768), (2 / 65535, 0)
-                ),
-            }
+            powers = transcendental.interpolated_table(
+                lambda x: c_library.apply("expf", x), (10 / 65535, 32767), (2 / 65535, 0)
+            )
+            reciprocals = transcendental.interpolated_table(
+                lambda x: 1 / (1 + x), (1 / 65535, -32768), (2 / 65535, 0)
+            )
             scale = Scale.of(source.scale * self.beta / (10 / 65535))
-            yield self.by_rows(op, "softmax_int16", 40, tables, scale=scale)
+            yield primitives.IntegerSoftmax(source, op.output, powers, reciprocals, scale)
         else:
             _, powers = _exponentials(source.scale, self.beta)
-            yield self.by_rows(
-                op, "softmax_int8", 30, {"powers": powers}, reach=len(powers), dtype=op.output.dtype
-            )
+            yield primitives.IntegerSoftmax(source, op.output, powers)
 
 
 class LogSoftmax(_AlongLastAxis, kind="LOG_SOFTMAX"):

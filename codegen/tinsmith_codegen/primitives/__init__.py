@@ -18,10 +18,19 @@ from tinsmith_codegen.primitives.elementwise import (
     SaturatingAdd,
 )
 from tinsmith_codegen.primitives.movement import Copy, Fill, Join
-from tinsmith_codegen.primitives.reduction import History, Pool, Reduce, Resize, Softmax
+from tinsmith_codegen.primitives.reduction import (
+    AlongRows,
+    History,
+    IntegerSoftmax,
+    Pool,
+    Reduce,
+    Resize,
+    Softmax,
+)
 from tinsmith_codegen.primitives.signal import AutoScale, Energy, FilterBank, RealFft
 
 __all__ = [
+    "AlongRows",
     "AutoScale",
     "Axis",
     "Clamp",
@@ -33,6 +42,7 @@ __all__ = [
     "Fill",
     "FilterBank",
     "History",
+    "IntegerSoftmax",
     "Join",
     "Lookup",
     "Map",

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 from tinsmith_codegen.formula import Formula
 from tinsmith_codegen.ir import Array, Dim, Tensor
-from tinsmith_codegen.kernel import Argument, Constant, Read, Rows, Write
+from tinsmith_codegen.kernel import Argument, Constant, Kernel, Read, Rows, Write, simple
+from tinsmith_codegen.numerics.fixed_point import Scale
 from tinsmith_codegen.primitives.base import Primitive, View, Window
 
 
@@ -50,13 +51,11 @@ class Reduce(Primitive):
 
 
 @dataclass(frozen=True, eq=False)
-class Softmax(Primitive):
-    """Of floats, along the last axis."""
+class AlongRows(Primitive):
+    """Each row of the last axis gives the same row of the output."""
 
     input: Tensor
     output: Tensor
-    beta: float
-    logarithm: bool = False
 
     @property
     def depth(self) -> Dim:
@@ -70,6 +69,31 @@ class Softmax(Primitive):
         rows = Rows(self.depth * self.input.dtype.size, self.rows)
         write = View(self.output).write(self.output.elements, rows)
         return {"input": View(self.input).read(rows), "output": write}
+
+    def in_c(self, template: str, cycles: int, tables: dict[str, Array], **values: Any) -> Kernel:
+        """`cycles` is for one element."""
+        arguments = self.operands() | {name: Constant(table) for name, table in tables.items()}
+        total = self.output.elements * cycles + self.rows * 150
+        bare = simple(template, arguments, total, code_bytes=600, depth=self.depth, **values)
+        same_size = self.input.dtype is self.output.dtype
+        return replace(bare, rows=self.rows, in_place=("input",) if same_size else ())
+
+
+@dataclass(frozen=True, eq=False)
+class Softmax(AlongRows):
+    """Of floats."""
+
+    beta: float
+    logarithm: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class IntegerSoftmax(AlongRows):
+    powers: Array
+    """Of bytes, by the distance below the maximum. Of int16, points to interpolate between."""
+    reciprocals: Array | None = None
+    scale: Scale | None = None
+    """These two are for int16. The scale takes a distance to the table of powers."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,9 +8,11 @@ from tinsmith_codegen.kernels.cortex_m import (
     fft,
     helium,
     maps,
+    matmul,
     movement,
     pooling,
     signal,
+    softmax,
     thumb1,
 )
 from tinsmith_codegen.kernels.cortex_m.sets import DSP, HELIUM, THUMB1, THUMB2_DSP
@@ -27,8 +29,10 @@ __all__ = [
     "fft",
     "helium",
     "maps",
+    "matmul",
     "movement",
     "pooling",
     "signal",
+    "softmax",
     "thumb1",
 ]

@@ -187,6 +187,18 @@ class Assembler:
             self.branch("ne", f"{again}b", 1 - 1 / turns)
         self.hot_bytes = max(self.hot_bytes, self.size - start)
 
+    @contextmanager
+    def repeated_on_stack(self, offset: int, turns: int) -> Iterator[None]:
+        """The same, where no register is left for the counter."""
+        self.store("str", self.constant(turns), "sp", offset)
+        again, start = self.label(), self.size
+        with self.counted(turns):
+            yield
+            left = self.op("subs {d}, {0}, #1", self.load("ldr", "sp", offset))
+            self.store("str", left, "sp", offset)
+            self.branch("ne", f"{again}b", 1 - 1 / turns)
+        self.hot_bytes = max(self.hot_bytes, self.size - start)
+
     def over_elements(
         self,
         count: str,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from tinsmith_codegen.ir import DType, dims
 from tinsmith_codegen.kernel import Kernel
@@ -78,16 +78,24 @@ class _Writer(TileWriter):
             return
         for register, addend in addends.items():
             if addend != register:
-                code.op(
-                    "mov {d}, {0}" if addend else "mov {d}, #0",
-                    *filter(None, [addend]),
-                    into=register,
-                )
+                self._begin(register, addend)
         with code.counted(turns):
             again = code.label()
             self._steps(accumulators, {r: r for r in addends}, length, moves=True, compares=True)
             code.branch("ne", f"{again}b", taken=1 - 1 / turns)
         code.add(self.windows, self.windows, -(first + turns * length) * self._step_bytes)
+
+    def _begin(self, register: str, addend: Register | None) -> None:
+        text = "mov {d}, {0}" if addend else "mov {d}, #0"
+        self.code.op(text, *filter(None, [addend]), into=register)
+
+    def _add(
+        self, register: str, addend: Register | None, factors: Sequence[Register], kind: str
+    ) -> None:
+        text = (
+            f"sml{kind} {{d}}, {{0}}, {{1}}, {{2}}" if addend else f"smu{kind} {{d}}, {{0}}, {{1}}"
+        )
+        self.code.op(text, *factors, *filter(None, [addend]), into=register)
 
     def _steps(
         self,
@@ -103,12 +111,7 @@ class _Writer(TileWriter):
         def add(pixel: int, channel: int, inputs: Register, weights: Register, kind: str) -> None:
             register = accumulators[pixel][channel]
             addend, addends[register] = addends[register], register
-            text = (
-                f"sml{kind} {{d}}, {{0}}, {{1}}, {{2}}"
-                if addend
-                else f"smu{kind} {{d}}, {{0}}, {{1}}"
-            )
-            code.op(text, inputs, weights, *filter(None, [addend]), into=register)
+            self._add(register, addend, (inputs, weights), kind)
 
         def window(step: int, pixel: int, offset: int) -> Register:
             nonlocal loads_left
@@ -134,6 +137,27 @@ class _Writer(TileWriter):
         code.advance(self.stream, 4 * count * channels)
 
 
+class _WideWriter(_Writer):
+    """Each accumulator is a register and the next, for sums that can leave 32 bits."""
+
+    def accumulators(self, pixels: int, channels: int) -> list[list[str]]:
+        return [row[::2] for row in super().accumulators(pixels, 2 * channels)]
+
+    def _begin(self, register: str, addend: Register | None) -> None:
+        for half in (register, finish.upper_half(register)):
+            self.code.constant(0, half)
+
+    def _add(
+        self, register: str, addend: Register | None, factors: Sequence[Register], kind: str
+    ) -> None:
+        upper = finish.upper_half(register)
+        if addend:
+            self.code.do(f"smlald {register}, {upper}, {{0}}, {{1}}", *factors)
+        else:
+            super()._add(register, None, factors, kind)
+            self.code.op("asr {d}, {0}, #31", register, into=upper)
+
+
 def layouts(
     work: Convolution, unit: int, tile_pixels: int, strip_bytes: int = _STRIP_BYTES
 ) -> Iterator[Layout]:
@@ -156,8 +180,8 @@ def _products(work: Convolution, layout: Layout) -> Iterator[Product]:
         yield products.Plain(work.weight_offset)
 
 
-def _shapes(work: Convolution, product: Product) -> Iterator[Shape]:
-    if dims.upper(work.window.pixels) == 1:
+def _shapes(work: Convolution, product: Product, is_wide: bool) -> Iterator[Shape]:
+    if is_wide or dims.upper(work.window.pixels) == 1:
         yield from (Shape((1,), 4, unroll) for unroll in (_LONGEST_UNROLL, 2))
     elif product.reserved() is None:
         yield from (Shape((3, 2, 1), 2, _LONGEST_UNROLL), Shape((3, 1), 2, 2), Shape((2, 1), 2, 1))
@@ -173,9 +197,11 @@ def _kernels(
     work = layout.convolution
     packed = product.pack(layout.arrange(work.weights).reshape(work.channels, -1, product.depth))
     filling = gather(layout, target, flips=isinstance(product, products.Flipped))
-    for shape in _shapes(work, product):
+    is_wide = isinstance(ending, finish.Wide)
+    for shape in _shapes(work, product, is_wide):
         with contextlib.suppress(Unencodable):
-            writer = _Writer(Assembler(is_thumb=target.is_microcontroller), layout, ending, shape)
+            code = Assembler(is_thumb=target.is_microcontroller)
+            writer = (_WideWriter if is_wide else _Writer)(code, layout, ending, shape)
             writer.product = product
             name = f"dsp_{product.name}_{layout.order.name.lower()}"
             yield strips.kernel(layout, writer.tile(name, packed, dsp_features(target)), filling)
@@ -184,7 +210,8 @@ def _kernels(
 def _finish(layout: Layout, product: Product) -> finish.Finish | None:
     work = layout.convolution
     arranged = layout.arrange(work.weights).reshape(work.channels, -1, product.depth)
-    return finish.best(work, product.unit, product.excess(arranged))
+    found = finish.best(work, product.unit, product.excess(arranged))
+    return found or (finish.wide(work) if isinstance(product, products.Wide) else None)
 
 
 @DSP.offers(Convolution)

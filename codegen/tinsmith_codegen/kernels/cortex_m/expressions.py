@@ -17,7 +17,7 @@ import numpy as np
 
 from tinsmith_codegen import formula
 from tinsmith_codegen.formula import Formula, Function
-from tinsmith_codegen.integer_functions import SHIFT_RIGHT, SHIFT_ROUNDING, wrapping
+from tinsmith_codegen.integer_functions import IF_NEGATIVE, SHIFT_RIGHT, SHIFT_ROUNDING, wrapping
 from tinsmith_codegen.ir import Array, DType
 from tinsmith_codegen.kernels.cortex_m.allocation import Register, Unencodable
 from tinsmith_codegen.kernels.cortex_m.assembler import Assembler
@@ -101,7 +101,7 @@ def writes(*functions: Function) -> Callable[[W], W]:
 @dataclass
 class Expressions:
     code: Assembler
-    held: Mapping[int | bytes, str] = field(default_factory=dict)
+    held: Mapping[int | bytes, Register] = field(default_factory=dict)
     """The registers of constants, and of tables by their content."""
     constants: Counter[int] = field(default_factory=Counter)
     """How often each was needed."""
@@ -259,6 +259,13 @@ def _minimum(line: Expressions, node: Formula, a: Value, b: Value | int) -> Valu
         return a.clamp(_ANY[0], b)
     smaller = line.code.select("lt", line.signed(a).register, line.signed(b).register)
     return Value(smaller, _corners(min, a, b))
+
+
+@writes(IF_NEGATIVE)
+def _if_negative(line: Expressions, node: Formula, x: Value, a: Value, b: Value) -> Value:
+    text = "cmp {0}, #0\nite lt\nmovlt {d}, {1}\nmovge {d}, {2}"
+    chosen = line.code.op(text, *(line.signed(value).register for value in (x, a, b)), cycles=3)
+    return Value(chosen, (min(a.bounds[0], b.bounds[0]), max(a.bounds[1], b.bounds[1])))
 
 
 @writes(SHIFT_RIGHT)

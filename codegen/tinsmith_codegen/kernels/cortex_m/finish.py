@@ -13,7 +13,7 @@ import numpy as np
 
 from tinsmith_codegen.ir import Array, DType
 from tinsmith_codegen.kernels import affine
-from tinsmith_codegen.kernels.cortex_m.allocation import Register
+from tinsmith_codegen.kernels.cortex_m.allocation import REGISTERS, Register
 from tinsmith_codegen.kernels.cortex_m.assembler import Assembler
 from tinsmith_codegen.primitives import Contraction, Requantize
 
@@ -51,7 +51,10 @@ class Finish:
     """`((bias + (accumulator << prescale)) * multiplier >> 32) + addend >> shift`, clamped."""
 
     holds_words: ClassVar[bool] = True
-    """Its words stay in registers, so the pointer to them may move on at once."""
+    """Its words stay in registers, so the pointer to them may move on at once.
+
+    Where they are too many for that, each is loaded as it is used.
+    """
 
     dtype: DType
     limits: tuple[int, int]
@@ -76,10 +79,10 @@ class Finish:
         )
 
     def load(self, code: Assembler, pointer: str, offset: int) -> Words:
-        loaded = {
-            name: code.load("ldr", pointer, offset + 4 * n) for n, name in enumerate(self.columns)
-        }
-        return loaded.__getitem__
+        def word(name: str) -> Register:
+            return code.load("ldr", pointer, offset + 4 * list(self.columns).index(name))
+
+        return {name: word(name) for name in self.columns}.__getitem__ if self.holds_words else word
 
     def apply(self, code: Assembler, total: Register, word: Words) -> Register:
         if "bias" in self.columns:
@@ -197,11 +200,6 @@ class AnyScale(Finish):
     def name(self) -> str:
         return "general"
 
-    def load(self, code: Assembler, pointer: str, offset: int) -> Words:
-        """Each word is loaded where it is used, as there are too many to hold."""
-        names = list(self.columns)
-        return lambda name: code.load("ldr", pointer, offset + 4 * names.index(name))
-
     def apply(self, code: Assembler, total: Register, word: Words) -> Register:
         def step(text: str, *operands: Register) -> None:
             code.op(text, total, *operands, into=total)
@@ -255,6 +253,46 @@ def general(work: Contraction) -> Finish | None:
         bits=bits,
         zero_point=finish.zero_point,
     )
+
+
+@dataclass(frozen=True)
+class Wide(Finish):
+    """For an accumulator of two registers: the high word of `sum * multiplier + (high, low)`."""
+
+    holds_words = False
+
+    @property
+    def name(self) -> str:
+        return "wide"
+
+    def apply(self, code: Assembler, total: Register, word: Words) -> Register:
+        low, high, multiplier = word("low"), word("high"), word("multiplier")
+        code.do("umlal {0}, {1}, {2}, {3}", low, high, total, multiplier)
+        value = code.op("mla {d}, {0}, {1}, {2}", upper_half(total), multiplier, high)
+        value = code.op("asr {d}, {0}, {1}", value, word("shift"))
+        return saturate(code, value, 0, self.dtype, *self.limits)
+
+
+def upper_half(accumulator: Register) -> str:
+    return REGISTERS[REGISTERS.index(accumulator) + 1]
+
+
+def wide(work: Contraction) -> Finish | None:
+    """The 16x8 rule on sums of 64 bits. None where its product could leave them."""
+    finish = work.finish
+    if not (isinstance(finish, Requantize) and finish.rounds_once and finish.shift.max() <= 0):
+        return None
+    bits = 15 - finish.shift
+    left, right = np.maximum(32 - bits, 0), np.maximum(bits - 32, 0)
+    multiplier = finish.short_multiplier << left
+    offset = (2 * finish.zero_point + 1) << (31 + right)
+    largest = np.abs(np.stack(work.sum_bounds)).max(0)
+    if (largest >= 2**47).any() or (largest * multiplier.astype(float) >= 2.0**62).any():
+        return None
+    # Like the product, this wraps in 64 bits on the way to a result that fits them.
+    addend = work.folded_bias * multiplier + offset
+    columns = {"low": addend, "high": addend >> 32, "multiplier": multiplier, "shift": right}
+    return Wide(work.output.dtype, (finish.low, finish.high), None, columns)
 
 
 def best(work: Contraction, unit: int, excess: Array | int = 0) -> Finish | None:

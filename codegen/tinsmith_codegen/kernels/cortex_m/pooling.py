@@ -1,20 +1,25 @@
-"""Pools, sums and matrix products in C, four int8 lanes at a time with the DSP instructions."""
+"""Pools, sums and SVDF's history, a word of lanes at a time with the DSP instructions."""
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
 
+import numpy as np
+
 from tinsmith_codegen.ir import DType, dims
 from tinsmith_codegen.kernel import Code, Kernel
-from tinsmith_codegen.kernels.cortex_m.sets import DSP, dsp_features
-from tinsmith_codegen.kernels.portable.contraction import Finish
+from tinsmith_codegen.kernels.cortex_m.allocation import REGISTERS, Register, Unencodable
+from tinsmith_codegen.kernels.cortex_m.assembler import Assembler
+from tinsmith_codegen.kernels.cortex_m.sets import DSP, THUMB2_DSP, dsp_features
 from tinsmith_codegen.kernels.portable.reduction import history_kernel, pool_kernel, reduce_kernel
-from tinsmith_codegen.primitives import History, MatMul, Pool, Reduce
+from tinsmith_codegen.primitives import History, Pool, Reduce
 from tinsmith_codegen.targets import Target
 
-_MOST_TERMS = 256
-"""So many int8 values fit a sum of 16 bits."""
+_MOST_TERMS = {DType.INT8: 256, DType.INT16: 2**15}
+"""So many values fit a sum of twice their width."""
+_MOST_UNROLLED_TAPS = 25
 
 
 def _tuned(kernel: Kernel, target: Target) -> Kernel:
@@ -26,44 +31,94 @@ def _tuned(kernel: Kernel, target: Target) -> Kernel:
     )
 
 
+def larger_lanes(
+    code: Assembler, dtype: DType, a: Register, b: Register, into: Register | None = None
+) -> Register:
+    code.op(f"ssub{8 * dtype.size} {{d}}, {{0}}, {{1}}", a, b)
+    return code.op("sel {d}, {0}, {1}", a, b, into=into)
+
+
+def _max_pool(work: Pool, plain: Kernel) -> Kernel:
+    """For windows that meet no padding, whose taps are then at fixed distances."""
+    rows, columns, dtype = work.window.rows, work.window.columns, work.input.dtype
+    pixel = dims.upper(work.channels) * dtype.size
+    line, width = dims.upper(columns.size) * pixel, dims.upper(columns.out)
+    (left, output, source, pixels, words), held = REGISTERS[:5], iter(REGISTERS[5:])
+    limits = [
+        (int(limit), next(held), is_low)
+        for limit, natural, is_low in zip(work.limits, dtype.limits, (True, False), strict=True)
+        if limit != natural
+    ]
+    code = Assembler(list(held))
+    code.enter()
+    for limit, register, _ in limits:
+        code.constant(
+            int.from_bytes(np.full(4 // dtype.size, limit, dtype.numpy), "little"), register
+        )
+
+    def word(at: int) -> None:
+        most: Register | None = None
+        for y in reversed(range(rows.taps)):
+            is_near = y * line + columns.taps * pixel + at <= code.reach("ldr")
+            base, start = (source, y * line) if is_near else (code.plus(source, y * line), 0)
+            for x in reversed(range(columns.taps)):
+                loaded = code.load("ldr", base, start + x * pixel + at)
+                most = larger_lanes(code, dtype, most, loaded) if most else loaded
+        assert most is not None
+        for _, register, is_low in limits:
+            code.op(f"ssub{8 * dtype.size} {{d}}, {{0}}, {{1}}", most, register)
+            most = code.op("sel {d}, {0}, {1}", *(most, register)[:: 1 if is_low else -1])
+        code.store("str", most, output, at)
+
+    again, before = code.label(), code.cycles
+    with code.repeated(pixels, width):
+        with code.repeated(words, pixel // 4):
+            word(0)
+            code.advance(source, 4)
+            code.advance(output, 4)
+        if pixel % 4:  # The last word overlaps the one before it.
+            word(pixel % 4 - 4)
+            code.add(output, output, pixel % 4)
+        code.add(source, source, columns.stride * pixel - pixel // 4 * 4)
+    code.add(source, source, rows.stride * line - width * columns.stride * pixel)
+    code.do(f"subs {left}, #1")
+    code.branch("ne", f"{again}b")
+    row_cycles = code.cycles - before
+    code.leave()
+    routine = code.routine("max_pool", "int rows, void *output, const void *input")
+    return replace(
+        plain,
+        name="dsp_max_pool_unpadded",
+        body=Code("cortex_m/rows.c.j2", {"routine": routine, "passed": ["output", "input"]}),
+        cycles=50 + dims.upper(rows.out) * row_cycles,
+        code_bytes=routine.code_bytes + 40,
+        stack_bytes=64,
+        hot_loop_bytes=code.hot_bytes or None,
+        headers=(),
+    )
+
+
 @DSP.offers(Pool)
 def pool(work: Pool, target: Target) -> Iterator[Kernel]:
-    has_words = dims.bounds(work.channels)[0] >= 4 and work.window.taps <= _MOST_TERMS
-    if work.input.dtype is DType.INT8 and has_words:
-        yield _tuned(pool_kernel(work, f"dsp_{work.kind}_pool", "cortex_m/pool.c.j2", 2.5), target)
+    window, dtype = work.window, work.input.dtype
+    has_words = dims.bounds(work.channels)[0] * dtype.size >= 4
+    if dtype not in _MOST_TERMS or not has_words or window.taps > _MOST_TERMS[dtype]:
+        return
+    name, cycles = f"dsp_{work.kind}_pool", 2.5 * dtype.size
+    yield (plain := _tuned(pool_kernel(work, name, "cortex_m/pool.c.j2", cycles), target))
+    is_fixed = dims.is_static(work.channels, window.columns.size, window.columns.out)
+    is_simple = is_fixed and not window.is_padded and window.taps <= _MOST_UNROLLED_TAPS
+    if work.kind == "max" and is_simple and plain.cycles and THUMB2_DSP.serves(target):
+        with contextlib.suppress(Unencodable):
+            yield _max_pool(work, plain)
 
 
 @DSP.offers(Reduce)
 def reduce(work: Reduce, target: Target) -> Iterator[Kernel]:
-    if (
-        work.is_sum
-        and work.input.dtype is DType.INT8
-        and work.combine.dtype is DType.INT32
-        and work.inner != 1
-    ):
-        add = Code("cortex_m/sum.c.j2", {"work": work, "most": _MOST_TERMS})
-        yield _tuned(reduce_kernel(work, "dsp_sum", 2.5, add), target)
-
-
-@DSP.offers(MatMul)
-def matmul(work: MatMul, target: Target) -> Iterator[Kernel]:
-    if work.left.dtype is DType.INT8 and dims.upper(work.depth) < 2**15:
-        values = {"work": work, "finish": Finish.of(work.finish, DType.INT32, work.output.dtype)}
-        cycles = work.macs * 2.4 + dims.upper(work.rows * work.columns) * 25
-        code = Code("cortex_m/matmul.c.j2", values)
-        yield _tuned(
-            Kernel(
-                "dsp_matmul",
-                code,
-                work.operands(),
-                cycles,
-                work.rows,
-                macs=work.macs,
-                code_bytes=400,
-                stack_bytes=112,
-            ),
-            target,
-        )
+    dtype = work.input.dtype
+    if work.is_sum and dtype in _MOST_TERMS and work.combine.dtype is DType.INT32:
+        add = Code("cortex_m/sum.c.j2", {"work": work, "most": _MOST_TERMS[dtype]})
+        yield _tuned(reduce_kernel(work, "dsp_sum", 2.5 * dtype.size, add), target)
 
 
 @DSP.offers(History)

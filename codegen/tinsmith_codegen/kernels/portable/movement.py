@@ -74,7 +74,8 @@ def join(work: Join, target: Target) -> Iterator[Kernel]:
         "portable_join",
         Code("portable/join.c.j2", {"parts": work.parts, "turns": turns}),
         arguments,
-        (work.output.max_bytes + 16 * calls) * _cycles_per_byte(target),
+        (work.output.max_bytes + (48 if target.is_microcontroller else 16) * calls)
+        * _cycles_per_byte(target),
         rows=rows,
         code_bytes=120 + 30 * len(work.parts),
         stack_bytes=96,

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from tinsmith_codegen.ir import DType, dims
 from tinsmith_codegen.kernel import Argument, Code, Kernel, Read, Rows, Scratch, Write
 from tinsmith_codegen.kernels.portable.sets import PORTABLE
-from tinsmith_codegen.primitives import History, Pool, Reduce, Resize, Softmax
+from tinsmith_codegen.primitives import History, IntegerSoftmax, Pool, Reduce, Resize, Softmax
 from tinsmith_codegen.primitives.base import row_count
 from tinsmith_codegen.targets import Target
 
@@ -78,6 +78,16 @@ def softmax(work: Softmax, target: Target) -> Iterator[Kernel]:
         code_bytes=600,
         stack_bytes=96,
     )
+
+
+@PORTABLE.offers(IntegerSoftmax)
+def integer_softmax(work: IntegerSoftmax, target: Target) -> Iterator[Kernel]:
+    tables = {"powers": work.powers}
+    if work.reciprocals is None:
+        yield work.in_c("softmax_int8", 45, tables, reach=len(work.powers), dtype=work.output.dtype)
+    else:
+        tables["reciprocals"] = work.reciprocals
+        yield work.in_c("softmax_int16", 60, tables, scale=work.scale)
 
 
 @PORTABLE.offers(Resize)
