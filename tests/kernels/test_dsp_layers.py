@@ -6,6 +6,7 @@ import pytest
 from support import checks, layers, needs
 from support.builder import NONE, RELU, RELU6, RELU_N1_TO_1, SAME, VALID, Builder
 from tinsmith.verification import generated_cases
+from tinsmith.verification.cases import Case
 
 pytestmark = needs.micro
 TARGETS = needs.targets("cortex-m4", slow=("cortex-m7", "cortex-m33"))
@@ -104,3 +105,23 @@ def test_16x8_sums_whose_scaling_needs_over_64_bits_take_the_safe_kernel(scale, 
     b = Builder()
     long_sums(b, 2000, scale, bias_type)
     assert all(name.startswith("portable") for name in checks.kernels_that_match(b, target))
+
+
+@TARGETS
+@pytest.mark.parametrize("axis", [0, 1, 2, 3])
+def test_a_length_that_is_known_only_at_run_time(axis, target):
+    def shape(length):
+        return tuple(length if n == axis else size for n, size in enumerate((1, 4, 5, 6)))
+
+    b = Builder()
+    same = b.quantization("int8")
+    x = b.input(shape(1), "int8", signature=shape(-1), name="x", **same)
+    b.op("TRANSPOSE", [x, b.constant([0, 2, 1, 3])], **same)
+    b.op("CONCATENATION", [x, x], axis=3, **same)
+    b.op("BATCH_MATMUL", [x, x], adj_y=True, **b.quantization("int8", 30))
+    b.op("MEAN", [x, b.constant([3])], keep_dims=True, **same)
+    layers.softmax(b, x)
+    layers.pool(b, "MAX_POOL_2D", x, stride=(2, 1))
+    cases = [Case(str(n), {"x": np.int8(b.values(shape(n), "int8"))}) for n in (2, 7, 11)]
+    for built in checks.builds_with_each_kernel(b, target, max_shapes={"x": shape(11)}):
+        checks.assert_matches(built, cases)

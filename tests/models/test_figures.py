@@ -69,6 +69,14 @@ def test_cortex_m4_beats_the_baseline(name):
 
 
 @needs.shared
+@pytest.mark.parametrize(
+    "name", ["tflm_audio_preprocessor_int8", "tflm_mnist_lstm_int8", "tflm_keyword_scrambled"]
+)
+def test_front_ends_and_recurrent_layers_are_no_worse_than_recorded(name):
+    assert_no_worse_than_recorded(f"cortex-m4 {name}", measured(name))
+
+
+@needs.shared
 @needs.sweep
 @pytest.mark.parametrize("name", needs.REFERENCE_MODELS)
 def test_speed_hardly_depends_on_the_compiler(name):
