@@ -1,6 +1,7 @@
 """Emulated speed, RAM and flash on Cortex-M cores. With --every-model, cycles per MAC of each."""
 
 import sys
+from collections import Counter
 from unittest import mock
 
 import cmsis_nn
@@ -54,12 +55,11 @@ def instructions(name, target):
 def per_mac(name):
     found = measured(name, by_step=True)
     cycles = found.totals["estimated_cycles"]
-    pairs = zip(found.report.steps, found.steps["estimated_cycles"], strict=True)
-    slow = [
-        f"{step.kind} {count / cycles:.0%}"
-        for step, count in pairs
-        if step.kernel.startswith("portable") and count > 0.05 * cycles
-    ]
+    portable = Counter()
+    for step, count in zip(found.report.steps, found.steps["estimated_cycles"], strict=True):
+        if step.kernel.startswith("portable"):
+            portable[step.layer, step.kind] += count
+    slow = [f"{kind} {n / cycles:.0%}" for (_, kind), n in portable.items() if n > 0.05 * cycles]
     macs = public_models()[name]["macs"]
     return name, cycles, cycles / macs if macs else "", ", ".join(slow)
 

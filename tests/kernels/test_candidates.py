@@ -6,7 +6,7 @@ import pytest
 
 from support import checks, layers, needs
 from support.builder import RELU, Builder
-from support.operator_cases import CASES
+from support.operator_cases import CASES, types_of
 from tinsmith_codegen.kernels import selection
 
 pytestmark = needs.micro
@@ -44,7 +44,7 @@ def hot_layers(dtype, seed):
         "MAX_POOL_2D",
         "MEAN",
         "SOFTMAX",
-        "BATCH_MATMUL",
+        *["BATCH_MATMUL"] * (dtype in types_of("BATCH_MATMUL")),
     ):
         CASES[kind](b, kind, dtype)
     x = b.input((1, b.between(3, 6), b.between(5, 9), b.pick(8, 16, 24)), dtype)
