@@ -30,6 +30,16 @@ def store_mnemonic(dtype: DType) -> str:
     return {1: "strb", 2: "strh", 4: "str"}[dtype.size]
 
 
+def pieces(size: int) -> list[tuple[int, str]]:
+    """The offset and the mnemonic's suffix of each access that moves so many bytes."""
+    found, offset = [], 0
+    for width, suffix in ((4, ""), (2, "h"), (1, "b")):
+        while size - offset >= width:
+            found.append((offset, suffix))
+            offset += width
+    return found
+
+
 @dataclass
 class Assembler:
     """Registers that are not in `free` belong to the caller, and are named directly."""
@@ -68,6 +78,10 @@ class Assembler:
     def reach(self, mnemonic: str) -> int:
         """The largest offset of a load or a store."""
         return 4095 if self.is_thumb or mnemonic in ("ldr", "ldrb", "str", "strb") else 255
+
+    def near(self, base: Register, offset: int) -> tuple[Register, int]:
+        """The same place, as a base and an offset that the access of a word can reach."""
+        return (base, offset) if offset <= self.reach("ldr") else (self.plus(base, offset), 0)
 
     def _address(self, mnemonic: str, offset: int) -> str:
         if not -255 <= offset <= self.reach(mnemonic):
@@ -162,6 +176,12 @@ class Assembler:
         self.do(f"b{condition} {target}")
         self.flush()
         self.cycles += self._turns * taken * (BRANCH_CYCLES - 1) * (not self.counts_instructions)
+
+    def take(self, left: Register, offset: int, count: int, done: int) -> None:
+        """Takes `count` off `left`, which lives on the stack, or goes to `done` if it has fewer."""
+        rest = self.op(f"subs {{d}}, {{0}}, #{count}", left)
+        self.do(f"it ge\nstrge {{0}}, [sp, #{offset}]", rest, cycles=2)
+        self.branch("lt", f"{done}f", taken=0)
 
     @contextmanager
     def counted(self, turns: float) -> Iterator[None]:

@@ -46,10 +46,6 @@ class _Transform:
     def _divide_by(self, radix: int) -> None:
         self.code.constant(2 * (32767 // radix), _FACTOR)
 
-    def _place(self, offset: int) -> tuple[Register, int]:
-        is_near = offset <= self.code.reach("ldr")
-        return (_AT, offset) if is_near else (self.code.plus(_AT, offset), 0)
-
     def _divided(self, real: Register, imaginary: Register) -> Register:
         """From the low half of one register and the high half of the other."""
         code = self.code
@@ -93,7 +89,7 @@ class _Transform:
         for samples, turns in itertools.groupby(range(stride), samples_in_points):
             with code.repeated(_COUNT, len(list(turns))):
                 words = [
-                    code.load("ldr" if count == 2 else "ldrh", *self._place(n * stride * _POINT))
+                    code.load("ldr" if count == 2 else "ldrh", *code.near(_AT, n * stride * _POINT))
                     for n, count in reversed(list(enumerate(samples)))
                     if count
                 ]
@@ -115,14 +111,14 @@ class _Transform:
         code.load("ldr", "sp", into=_AT)
         with code.repeated(_OTHER, blocks):
             with code.repeated(_COUNT, span):
-                words = [code.load("ldr", *self._place(n * span * _POINT)) for n in range(4)]
+                words = [code.load("ldr", *code.near(_AT, n * span * _POINT)) for n in range(4)]
                 points = [self._divided(word, word) for word in words]
                 for n in (3, 2, 1):
                     twiddle = code.load("ldr", _TABLE, (n - 1) * _POINT)
                     points[n] = self._turned(points[n], twiddle)
                 code.advance(_TABLE, 3 * _POINT)
                 for number, result in self._butterfly(points):
-                    code.store("str", result, *self._place(number * span * _POINT))
+                    code.store("str", result, *code.near(_AT, number * span * _POINT))
                 code.advance(_AT, _POINT)
             code.add(_AT, _AT, 3 * span * _POINT)
             code.add(_TABLE, _TABLE, -3 * span * _POINT)

@@ -4,21 +4,11 @@ from __future__ import annotations
 
 from tinsmith_codegen.kernels.cortex_m import products
 from tinsmith_codegen.kernels.cortex_m.allocation import REGISTERS
-from tinsmith_codegen.kernels.cortex_m.assembler import Assembler
+from tinsmith_codegen.kernels.cortex_m.assembler import Assembler, pieces
 from tinsmith_codegen.kernels.strips import Gather, Layout
 from tinsmith_codegen.targets import Target
 
 _LONGEST_UNROLLED = 32
-_SUFFIXES = {4: "", 2: "h", 1: "b"}
-
-
-def _pieces(size: int) -> list[tuple[int, str]]:
-    found, offset = [], 0
-    for width, suffix in _SUFFIXES.items():
-        while size - offset >= width:
-            found.append((offset, suffix))
-            offset += width
-    return found
 
 
 def _columns(layout: Layout, target: Target, flips: bool, padding: int | None) -> Assembler:
@@ -39,7 +29,7 @@ def _columns(layout: Layout, target: Target, flips: bool, padding: int | None) -
 
     def move(size: int, target_step: int, source_step: int) -> None:
         # The piece at offset 0 goes last, so that it can move the pointers.
-        for offset, suffix in reversed(_pieces(size)):
+        for offset, suffix in reversed(pieces(size)):
             value = "r2" if padding is not None else code.load(f"ldr{suffix}", "r1", offset)
             code.store(
                 f"str{suffix}",

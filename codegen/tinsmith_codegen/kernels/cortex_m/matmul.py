@@ -13,6 +13,7 @@ from tinsmith_codegen.kernel import Code, Kernel
 from tinsmith_codegen.kernels.cortex_m.allocation import REGISTERS, Register, Unencodable
 from tinsmith_codegen.kernels.cortex_m.assembler import Assembler
 from tinsmith_codegen.kernels.cortex_m.expressions import Expressions, Value
+from tinsmith_codegen.kernels.cortex_m.rows import rows_kernel
 from tinsmith_codegen.kernels.cortex_m.sets import DSP, THUMB2_DSP, dsp_features
 from tinsmith_codegen.kernels.portable.contraction import Finish
 from tinsmith_codegen.numerics.fixed_point import Scale
@@ -34,20 +35,15 @@ class _Writer:
         self.work, self.depth, self.columns = work, depth, columns
         self.code = Assembler(REGISTERS[8:])
 
-    def _lanes(self, pointer: str, word: Register) -> list[Register]:
-        return [
-            self.code.op(f"sxtab16 {{d}}, {{0}}, {{1}}{turn}", _OFFSETS[pointer], word)
-            for turn in ("", ", ror #8")
-        ]
-
     def _step(self, height: int, width: int, at: int, is_word: bool, is_first: bool) -> None:
         """Four products for each sum, or else one."""
         code, mnemonic = self.code, "ldr" if is_word else "ldrb"
 
         def unpacked(pointer: str, loaded: Register) -> list[Register]:
-            if is_word:
-                return self._lanes(pointer, loaded)
-            return [code.op("sxtab16 {d}, {0}, {1}", _OFFSETS[pointer], loaded)]
+            return [
+                code.op(f"sxtab16 {{d}}, {{0}}, {{1}}{turn}", _OFFSETS[pointer], loaded)
+                for turn in (("", ", ror #8") if is_word else ("",))
+            ]
 
         words = [code.load(mnemonic, _LEFT, at + row * self.depth) for row in range(height)]
         rows = [unpacked(_LEFT, word) for word in words]
@@ -99,9 +95,7 @@ class _Writer:
         """Takes so many rows at a time while there are enough. Returns the cycles for that many."""
         code = self.code
         again, done, before = code.label(), code.new_label(), code.cycles
-        left = code.op(f"subs {{d}}, {{0}}, #{height}", code.load("ldr", "sp", _ROWS))
-        code.do(f"it ge\nstrge {{0}}, [sp, #{_ROWS}]", left, cycles=2)
-        code.branch("lt", f"{done}f", taken=0)
+        code.take(code.load("ldr", "sp", _ROWS), _ROWS, height, done)
         if self.columns > 1:
             with code.repeated_on_stack(_COLUMNS, self.columns // 2):
                 self._tile(height, 2)
@@ -124,24 +118,16 @@ class _Writer:
             code.constant(-zero_point % 2**16 * 0x10001, register)
         pair, single = self._rows(2), self._rows(1)
         code.leave(_FRAME)
-        routine = code.routine(
-            "matmul", "int rows, int8_t *output, const int8_t *left, const int8_t *right"
-        )
 
         def cycles(rows: int) -> float:
             return 70 + rows // 2 * pair + rows % 2 * single
 
-        values = {"routine": routine, "passed": ["output", "left", "right"]}
+        operands = {"output": "int8_t *", "left": "const int8_t *", "right": "const int8_t *"}
         return replace(
-            plain,
+            rows_kernel(plain, code, "matmul", operands, _FRAME),
             name="dsp_matmul_2x2",
-            body=Code("cortex_m/rows.c.j2", values),
             cycles=cycles(dims.upper(self.work.rows)),
             band_cycles=cycles,
-            code_bytes=routine.code_bytes + 40,
-            stack_bytes=64 + _FRAME,
-            hot_loop_bytes=code.hot_bytes or None,
-            headers=(),
         )
 
 

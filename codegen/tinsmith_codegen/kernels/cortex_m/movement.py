@@ -10,7 +10,7 @@ from dataclasses import replace
 from tinsmith_codegen.ir import Dim, dims
 from tinsmith_codegen.kernel import Code, Kernel, Routine
 from tinsmith_codegen.kernels.cortex_m.allocation import REGISTERS, Unencodable
-from tinsmith_codegen.kernels.cortex_m.assembler import Assembler
+from tinsmith_codegen.kernels.cortex_m.assembler import Assembler, pieces
 from tinsmith_codegen.kernels.cortex_m.sets import THUMB2_DSP, dsp_features
 from tinsmith_codegen.kernels.portable import movement as portable
 from tinsmith_codegen.primitives import Copy, Join
@@ -20,17 +20,6 @@ _COUNT, _TARGET, _SOURCE = REGISTERS[:3]
 _SIGNATURE = "int count, void *target, const void *source"
 _BLOCK_BYTES = 64
 _CALL_CYCLES = 36
-_SUFFIXES = {4: "", 2: "h", 1: "b"}
-
-
-def _pieces(size: int) -> list[tuple[str, int]]:
-    """The suffix and the offset of each access that moves so many bytes."""
-    pieces, at = [], 0
-    for width, suffix in _SUFFIXES.items():
-        while size - at >= width:
-            pieces.append((suffix, at))
-            at += width
-    return pieces
 
 
 def _loop(
@@ -42,12 +31,12 @@ def _loop(
 
     def body(count: int) -> None:
         if apart == step == run:
-            moves = [(suffix, at, at) for suffix, at in _pieces(count * run)]
+            moves = [(suffix, at, at) for at, suffix in pieces(count * run)]
         else:
             moves = [
                 (suffix, n * apart + at, n * step + at)
                 for n in range(count)
-                for suffix, at in _pieces(run)
+                for at, suffix in pieces(run)
             ]
         moves.reverse()  # So that the last access can advance its pointer.
         for start in range(0, len(moves), 8):

@@ -12,6 +12,7 @@ from tinsmith_codegen.ir import DType, dims
 from tinsmith_codegen.kernel import Code, Kernel
 from tinsmith_codegen.kernels.cortex_m.allocation import REGISTERS, Register, Unencodable
 from tinsmith_codegen.kernels.cortex_m.assembler import Assembler
+from tinsmith_codegen.kernels.cortex_m.rows import ANY_OPERANDS, rows_kernel
 from tinsmith_codegen.kernels.cortex_m.sets import DSP, THUMB2_DSP, dsp_features
 from tinsmith_codegen.kernels.portable.reduction import history_kernel, pool_kernel, reduce_kernel
 from tinsmith_codegen.primitives import History, Pool, Reduce
@@ -85,16 +86,10 @@ def _max_pool(work: Pool, plain: Kernel) -> Kernel:
     code.branch("ne", f"{again}b")
     row_cycles = code.cycles - before
     code.leave()
-    routine = code.routine("max_pool", "int rows, void *output, const void *input")
     return replace(
-        plain,
+        rows_kernel(plain, code, "max_pool", ANY_OPERANDS),
         name="dsp_max_pool_unpadded",
-        body=Code("cortex_m/rows.c.j2", {"routine": routine, "passed": ["output", "input"]}),
         cycles=50 + dims.upper(rows.out) * row_cycles,
-        code_bytes=routine.code_bytes + 40,
-        stack_bytes=64,
-        hot_loop_bytes=code.hot_bytes or None,
-        headers=(),
     )
 
 
@@ -108,7 +103,8 @@ def pool(work: Pool, target: Target) -> Iterator[Kernel]:
     yield (plain := _tuned(pool_kernel(work, name, "cortex_m/pool.c.j2", cycles), target))
     is_fixed = dims.is_static(work.channels, window.columns.size, window.columns.out)
     is_simple = is_fixed and not window.is_padded and window.taps <= _MOST_UNROLLED_TAPS
-    if work.kind == "max" and is_simple and plain.cycles and THUMB2_DSP.serves(target):
+    has_outputs = dims.upper(window.pixels) > 0
+    if work.kind == "max" and is_simple and has_outputs and THUMB2_DSP.serves(target):
         with contextlib.suppress(Unencodable):
             yield _max_pool(work, plain)
 

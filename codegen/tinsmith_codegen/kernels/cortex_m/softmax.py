@@ -11,11 +11,12 @@ import numpy as np
 from tinsmith_codegen.formula import Formula
 from tinsmith_codegen.integer_functions import INTERPOLATE
 from tinsmith_codegen.ir import Array, DType, dims
-from tinsmith_codegen.kernel import Code, Constant, Kernel
+from tinsmith_codegen.kernel import Constant, Kernel
 from tinsmith_codegen.kernels.cortex_m.allocation import REGISTERS, Register, Unencodable
 from tinsmith_codegen.kernels.cortex_m.assembler import Assembler, load_mnemonic, store_mnemonic
 from tinsmith_codegen.kernels.cortex_m.expressions import Expressions, Value
 from tinsmith_codegen.kernels.cortex_m.pooling import larger_lanes
+from tinsmith_codegen.kernels.cortex_m.rows import ANY_OPERANDS, rows_kernel
 from tinsmith_codegen.kernels.cortex_m.sets import THUMB2_DSP, dsp_features
 from tinsmith_codegen.kernels.portable import reduction as portable
 from tinsmith_codegen.primitives import IntegerSoftmax
@@ -69,10 +70,7 @@ class _Writer:
             for word in [code.load("ldr", _INPUT, 4 * n) for n in places]:
                 larger_lanes(code, dtype, word, _MOST, into=_MOST)
 
-        if size - 4 > code.reach("ldr"):
-            code.load("ldr", code.plus(_INPUT, size - 4), into=_MOST)
-        else:
-            code.load("ldr", _INPUT, size - 4, into=_MOST)
+        code.load("ldr", *code.near(_INPUT, size - 4), into=_MOST)
         self.along((size - 1) // 4, {_INPUT: 4}, words)
         for bits in (16, 8)[: 3 - dtype.size]:
             turned = code.op(f"ror {{d}}, {{0}}, #{bits}", _MOST)
@@ -94,20 +92,12 @@ class _Writer:
         code.branch("ne", f"{again}b")
         row_cycles = code.cycles - before
         code.leave()
-        signature = ", ".join(
-            ["int rows, void *output, const void *input", *(f"const void *{n}" for n in tables)]
-        )
-        routine = code.routine("softmax", signature)
-        values = {"routine": routine, "passed": ["output", "input", *tables]}
+        operands = ANY_OPERANDS | dict.fromkeys(tables, "const void *")
         return replace(
-            plain,
+            rows_kernel(plain, code, "softmax", operands),
             name="dsp_softmax",
-            body=Code("cortex_m/rows.c.j2", values),
             arguments=work.operands() | {name: Constant(data) for name, data in tables.items()},
             cycles=50 + dims.upper(work.rows) * row_cycles,
-            code_bytes=routine.code_bytes + 40,
-            stack_bytes=64,
-            hot_loop_bytes=code.hot_bytes or None,
             features=dsp_features(target),
         )
 

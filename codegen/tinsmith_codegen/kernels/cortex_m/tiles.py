@@ -121,9 +121,7 @@ class TileWriter(ABC):
         top, done = code.label(), code.new_label()
         left = code.load("ldr", "sp", PIXELS)
         code.load("ldr", "sp", STREAM, into=self.stream)
-        left = code.op(f"subs {{d}}, {{0}}, #{pixels}", left)
-        code.do("it ge\nstrge {0}, [sp, #4]", left, cycles=2)
-        code.branch("lt", f"{done}f", taken=0)
+        code.take(left, PIXELS, pixels, done)
         if blocks:
             self.prepare(pixels, unroll)
             with code.counted(blocks):
