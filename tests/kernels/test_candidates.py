@@ -1,13 +1,10 @@
 """Every kernel that an instruction set offers, on its own core, against the reference."""
 
-import collections
-
 import pytest
 
 from support import checks, layers, needs
 from support.builder import RELU, Builder
 from support.operator_cases import CASES, types_of
-from tinsmith_codegen.kernels import selection
 
 pytestmark = needs.micro
 QUICK = (
@@ -57,42 +54,23 @@ def hot_layers(dtype, seed):
     return b
 
 
-class Rotation:
-    """Stands in for the choice by cost, and takes the kernel that has had the fewest turns."""
-
-    def __init__(self):
-        self.turns, self.offered = collections.Counter(), set()
-
-    def __call__(self, steps, *limits):
-        for step in steps:
-            names = [kernel.name for kernel in step.candidates]
-            step.choice = names.index(min(names, key=self.turns.__getitem__))
-            self.turns[names[step.choice]] += 1
-            self.offered.update(names)
-
-    @property
-    def untried(self):
-        return self.offered - self.turns.keys()
-
-
-def try_each_kernel(monkeypatch, model, target, **loading):
-    monkeypatch.setattr(selection, "choose", rotation := Rotation())
-    while not rotation.turns or rotation.untried:
-        checks.assert_matches(checks.build(model, target), count=1, **loading)
+def try_each_kernel(model, target, **loading):
+    for built in checks.builds_with_each_kernel(model, target):
+        checks.assert_matches(built, count=1, **loading)
 
 
 @needs.targets(*QUICK, slow=SLOW)
 @pytest.mark.parametrize("dtype", ["int8", "int16", "float32"])
-def test_each_kernel(monkeypatch, target, dtype):
-    try_each_kernel(monkeypatch, hot_layers(dtype, 1).build(), target)
+def test_each_kernel(target, dtype):
+    try_each_kernel(hot_layers(dtype, 1).build(), target)
 
 
 @needs.sweep
 @needs.targets(*QUICK, *SLOW)
 @pytest.mark.parametrize("seed", [2, 3])
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "float32"])
-def test_each_kernel_with_clang(monkeypatch, target, dtype, seed):
-    try_each_kernel(monkeypatch, hot_layers(dtype, seed).build(), target, toolchain="clang")
+def test_each_kernel_with_clang(target, dtype, seed):
+    try_each_kernel(hot_layers(dtype, seed).build(), target, toolchain="clang")
 
 
 @needs.sanitizers

@@ -13,15 +13,6 @@ TARGETS = needs.targets("cortex-m4", slow=("cortex-m33", "cortex-m55"))
 EVERY_INT16 = np.arange(-(2**15), 2**15, dtype=np.int16)
 
 
-def assert_each_kernel_matches(b, target, cases=None):
-    """Returns the names of each step's kernels."""
-    names = []
-    for built in checks.builds_with_each_kernel(b, target):
-        checks.assert_matches(built, cases)
-        names.append([step.kernel for step in built.report.steps])
-    return [set(step) for step in zip(*names, strict=False)]
-
-
 @TARGETS
 @pytest.mark.parametrize("kind", ["LOGISTIC", "TANH"])
 def test_sigmoids_on_every_int16(kind, target):
@@ -30,7 +21,7 @@ def test_sigmoids_on_every_int16(kind, target):
     for n, scale in enumerate(scales):
         b.op(kind, [b.input((2**16,), "int16", scale=scale, name=f"x{n}")], scale=2**-15)
     case = Case("all", {f"x{n}": EVERY_INT16 for n in range(len(scales))})
-    assert all("dsp_map" in step for step in assert_each_kernel_matches(b, target, [case]))
+    assert all("dsp_map" in step for step in checks.kernels_by_step(b, target, [case]))
 
 
 @TARGETS
@@ -41,7 +32,7 @@ def test_rescaling_every_int16_until_32_bits_are_too_few(target):
     for ratio in ratios:
         dtype, zero = ("int8", -7) if ratio < 0.01 else ("int16", 0)
         b.op("QUANTIZE", [x], dtype=dtype, scale=1 / ratio, zero=zero)
-    steps = assert_each_kernel_matches(b, target, [Case("all", {"x": EVERY_INT16})])
+    steps = checks.kernels_by_step(b, target, [Case("all", {"x": EVERY_INT16})])
     assert ["dsp_map" in step for step in steps] == [ratio < 2**15 for ratio in ratios]
 
 
@@ -54,7 +45,7 @@ def test_arithmetic_with_each_kind_of_broadcast(dtype, target):
             options = {"pot_scale_int16": False} if kind != "MUL" else {}
             options["fused_activation_function"] = b.pick(NONE, RELU, RELU6)
             layers.add(b, b.input(first, dtype), b.input(second, dtype), kind, **options)
-    steps = assert_each_kernel_matches(b, target)
+    steps = checks.kernels_by_step(b, target)
     assert target == "cortex-m55" or [step for step in steps if step == {"portable_map"}] == []
 
 
@@ -80,5 +71,5 @@ def test_other_operators(kind, dtypes, target):
     b = Builder(3)
     for dtype in dtypes.split() * 3:
         CASES[kind](b, kind, dtype)
-    steps = assert_each_kernel_matches(b, target)
+    steps = checks.kernels_by_step(b, target)
     assert target == "cortex-m55" or any("dsp_map" in step for step in steps)

@@ -1,5 +1,6 @@
 """Comparing a build with the reference, and running the command line."""
 
+import itertools
 import json
 import subprocess
 import sys
@@ -68,13 +69,17 @@ def assert_matches(
     return verdict
 
 
-def kernels_that_match(model, target, cases=None):
-    """Compares every kernel on offer with the reference, and returns their names."""
-    names = set()
+def kernels_by_step(model, target, cases=None):
+    """Compares every kernel on offer with the reference, and returns each step's names."""
+    names = []
     for built in builds_with_each_kernel(model, target):
-        assert_matches(built, cases, count=1)
-        names |= {step.kernel for step in built.report.steps}
-    return names
+        assert_matches(built, cases)
+        names.append([step.kernel for step in built.report.steps])
+    return [set(step) - {None} for step in itertools.zip_longest(*names)]
+
+
+def kernels_that_match(model, target, cases=None):
+    return set().union(*kernels_by_step(model, target, cases))
 
 
 def assert_report_holds(built, toolchain=None):
