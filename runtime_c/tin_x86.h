@@ -6,8 +6,9 @@
 #include "tin_memory.h"
 
 #if defined(TIN_SIMDE)
-#if defined(__clang__) && defined(__SSE2__)
-/* Clang's SSE headers have a type that SIMDe 0.7 defines again, and some of its predicates. */
+#if defined(__clang__) && defined(__SSE2__) && !defined(__AVX__)
+/* Clang's SSE headers have a type that SIMDe 0.7 defines again, and some of its predicates.
+ * With AVX, SIMDe includes those headers itself and takes the type from them. */
 #include <emmintrin.h>
 #define __m128bh tin_simde_m128bh
 #endif

@@ -89,6 +89,12 @@ def test_x86_kernels_on_portable_intrinsics(target, toolchain):
     checks.assert_matches(built, flags=["-DTIN_SIMDE"], toolchain=toolchain)
 
 
+@pytest.mark.skipif(not needs.has_simde, reason="needs libsimde-dev")
+def test_clang_builds_portable_intrinsics_on_those_of_the_machine():
+    built = checks.build(layers.small_cnn(Builder()), "x86-64-vnni")
+    checks.assert_matches(built, flags=checks.QUICK_SIMDE, toolchain="clang")
+
+
 @needs.program("arm-none-eabi-gcc")
 @pytest.mark.parametrize("toolchain", ["gcc", "clang"])
 @pytest.mark.parametrize("flags", ["-O0", "-Os", "-O2 -fno-omit-frame-pointer"])

@@ -17,9 +17,11 @@ from tinsmith.measurement import measure
 from tinsmith.toolchains import runs_natively
 from tinsmith.verification import generated_cases, verify
 from tinsmith_codegen.kernels import selection
-from tinsmith_codegen.targets import Architecture
+from tinsmith_codegen.targets import TARGETS, Architecture
 
 SANITIZERS = "address,undefined"
+# SIMDe compiles three times faster where it can build on AVX2.
+QUICK_SIMDE = ("-DTIN_SIMDE", *["-mavx2"] * runs_natively(TARGETS["x86-64-v3"]))
 
 
 def build(model, target="portable", **options):
@@ -47,8 +49,9 @@ def builds_with_each_kernel(model, target, **options):
 def load(built, flags=(), **options):
     """With a noisy, guarded arena. An x86 level that this machine lacks runs on SIMDe."""
     target = built.options.target
-    if target.architecture is Architecture.X86_64 and not runs_natively(target):
-        flags = (*flags, "-DTIN_SIMDE")
+    is_lacking = target.architecture is Architecture.X86_64 and not runs_natively(target)
+    if is_lacking and "-DTIN_SIMDE" not in flags:
+        flags = (*flags, *QUICK_SIMDE)
     return built.load(guarded=True, flags=flags, **options)
 
 
