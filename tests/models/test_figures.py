@@ -124,7 +124,8 @@ def test_other_cores_beat_the_baseline(target, each, mean):
 @needs.targets("cortex-m0plus", "cortex-m4", "cortex-m55")
 @pytest.mark.parametrize("dtype", ["int8", "int16", "float32"])
 def test_no_figure_is_worse_than_recorded(target, dtype):
-    built = checks.build(layers.small_cnn(Builder(), dtype, 32), target)
+    is_soft_float = (target, dtype) == ("cortex-m0plus", "float32")  # Slow to count.
+    built = checks.build(layers.small_cnn(Builder(), dtype, 12 if is_soft_float else 32), target)
     assert_no_worse_than_recorded(
         f"{target} {dtype}", measure(built, toolchain="gcc", by_step=False)
     )
