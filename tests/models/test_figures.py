@@ -121,11 +121,23 @@ def test_other_cores_beat_the_baseline(target, each, mean):
     assert statistics.geometric_mean(gains) >= mean
 
 
+def measured_cnn(target, dtype, size):
+    built = checks.build(layers.small_cnn(Builder(), dtype, size), target)
+    return measure(built, toolchain="gcc", by_step=False)
+
+
 @needs.targets("cortex-m0plus", "cortex-m4", "cortex-m55")
-@pytest.mark.parametrize("dtype", ["int8", "int16", "float32"])
-def test_no_figure_is_worse_than_recorded(target, dtype):
-    is_soft_float = (target, dtype) == ("cortex-m0plus", "float32")  # Slow to count.
-    built = checks.build(layers.small_cnn(Builder(), dtype, 12 if is_soft_float else 32), target)
-    assert_no_worse_than_recorded(
-        f"{target} {dtype}", measure(built, toolchain="gcc", by_step=False)
-    )
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
+def test_no_integer_figure_is_worse_than_recorded(target, dtype):
+    assert_no_worse_than_recorded(f"{target} {dtype}", measured_cnn(target, dtype, 32))
+
+
+@needs.targets("cortex-m4", "cortex-m55", slow=["cortex-m0plus"])
+def test_no_float_figure_is_worse_than_recorded(target):
+    assert_no_worse_than_recorded(f"{target} float32", measured_cnn(target, "float32", 32))
+
+
+def test_no_soft_float_figure_is_worse_than_recorded():
+    """On a picture that is small enough to count quickly."""
+    found = measured_cnn("cortex-m0plus", "float32", 12)
+    assert_no_worse_than_recorded("cortex-m0plus float32 small", found)
