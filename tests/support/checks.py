@@ -20,7 +20,7 @@ from tinsmith_codegen.kernels import selection
 from tinsmith_codegen.targets import TARGETS, Architecture
 
 SANITIZERS = "address,undefined"
-# SIMDe compiles three times faster where it can build on AVX2.
+# SIMDe compiles over twice as fast where it can build on AVX2.
 QUICK_SIMDE = ("-DTIN_SIMDE", *["-mavx2"] * runs_natively(TARGETS["x86-64-v3"]))
 
 
